@@ -1,0 +1,65 @@
+"""Writing files so that a crash loses nothing, and tables so that text stays text."""
+
+import csv
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+PathLike = str | os.PathLike[str]
+
+
+def writable_folder(path: PathLike) -> Path:
+    """Make the folder and prove that it takes a file, before any long work depends on that."""
+    folder = Path(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise type(error)(
+            f"Cannot write to the folder {folder}: {error.strerror}. Choose another."
+        ) from error
+    return folder
+
+
+@contextmanager
+def replacing(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
+    """Open a file that takes the place of ``path`` once it is whole, and not before."""
+    target = Path(path)
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder. Give the name of a file.")
+    draft = writable_folder(target.parent) / f".{target.name}.{uuid.uuid4().hex[:8]}.tmp"
+    text: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
+    try:
+        with draft.open(mode, **text) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    with replacing(path) as file:
+        json.dump(value, file, indent=1)
+
+
+def cell(value: Any) -> Any:
+    """A CSV cell that no spreadsheet runs as a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+def write_csv(path: PathLike, rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Write the rows under the union of their keys, and return those."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    with replacing(path) as file:
+        writer = csv.writer(file)
+        writer.writerow(map(cell, columns))
+        writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    return columns

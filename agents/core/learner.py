@@ -1,0 +1,89 @@
+"""The part of an agent that is its algorithm. The loop around it is :mod:`agents.core.training`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents.core.policies import StoredPolicy
+from agents.core.rollouts import Rollouts, totals
+from agents.core.sampler import Sampler
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a learner may know of the run ahead.
+
+    Attributes:
+        episodes: The episodes that training can afford if each runs to the horizon. None under a
+            budget of seconds.
+        margin: How far inside a limit a snapshot has to be for validation to call it safe, in standard
+            deviations of one episode's cost. 0 without validation.
+    """
+
+    episodes: int | None
+    margin: float
+
+    def aim(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
+        """The costs to train towards: inside the limits, and further inside towards the end.
+
+        The late snapshots then lie on both sides of the margin, and validation has a real choice.
+        """
+        depth = np.interp(progress, (0.7, 1.0), (0.8, 1.8))
+        return limits - min(self.margin * depth, 0.5) * deviations
+
+
+class Learner(ABC):
+    """One algorithm, one iteration at a time.
+
+    For a run to resume exactly, every random number comes from ``rng``, every iteration starts new
+    episodes, and all else that changes is in :meth:`state`.
+    """
+
+    scores_trajectories = False
+    """Whether :meth:`score` reads observations or actions."""
+
+    def __init__(self, sampler: Sampler, rng: np.random.Generator) -> None:
+        self.sampler = sampler
+        self.problem = sampler.problem
+        self.rng = rng
+
+    @abstractmethod
+    def iteration_episodes(self, plan: Plan) -> int:
+        """The most episodes that the next iteration plays. Changes nothing."""
+
+    def iteration_timesteps(self, plan: Plan) -> int:
+        """The most steps that the next iteration takes. Changes nothing."""
+        return self.iteration_episodes(plan) * self.problem.horizon
+
+    def begin(self, plan: Plan) -> None:  # noqa: B027 - most schedules are functions of the progress alone
+        """Start a new schedule from the current policy. Not called when a run is resumed."""
+
+    @abstractmethod
+    def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
+        """Improve the policy once. ``progress`` goes from 0 to 1 over the training part of the budget.
+
+        Returns this iteration's columns of the history, always the same ones: those of
+        :meth:`Problem.summary` and any others. Steps taken past the sampler go into ``sampler.tally``.
+        """
+
+    @abstractmethod
+    def policy(self) -> StoredPolicy:
+        """The best guess so far, sharing no array that later changes. Draws no random number."""
+
+    @abstractmethod
+    def adopt(self, policy: StoredPolicy) -> None:
+        """Go on from the snapshot that validation chose."""
+
+    def score(self, rollouts: Rollouts) -> float:
+        """The objective, estimated from one policy's episodes. Validation prefers the greatest."""
+        return float(totals(rollouts.rewards).mean())
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """All that changes in training, as nested dicts and lists of arrays and JSON values."""
+
+    @abstractmethod
+    def restore(self, state: dict[str, Any]) -> None:
+        """The inverse of :meth:`state`, on a newly made learner."""

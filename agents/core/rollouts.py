@@ -1,0 +1,193 @@
+"""Whole episodes, played side by side, as arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents.core.batches import Batch, lane_info
+from agents.core.policies import Noise, Policy
+from agents.core.spaces import map_leaves
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One episode of ``T`` steps, as an objective or a constraint function sees it.
+
+    Attributes:
+        observations: ``T + 1`` observations, from the reset to the last step; a dict or tuple of such
+            arrays where the space is one.
+        actions, rewards: ``T`` of each.
+        costs: ``info["cost"]`` at each step; zeros if the environment has no cost.
+        infos: The ``info`` of each step.
+        terminated: Whether the episode ended by itself, not by a time limit.
+    """
+
+    observations: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    costs: np.ndarray
+    infos: Sequence[dict[str, Any]]
+    terminated: bool
+
+
+@dataclass(frozen=True)
+class _LaneInfos(Sequence):
+    """One lane's infos, taken out of the batched ones only when read."""
+
+    steps: list[Any]
+    lane: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(self.length)[index]
+        if isinstance(chosen, range):
+            return [lane_info(self.steps[step], self.lane) for step in chosen]
+        return lane_info(self.steps[chosen], self.lane)
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """``N`` episodes, time first. ``T`` is the longest; rewards and costs are zero past an episode's end.
+
+    Attributes:
+        lengths: (N,) steps in each episode.
+        terminated: (N,) whether it ended by itself.
+        capped: (N,) whether it was cut off here, the environment having ended it in neither way.
+        rewards: (T, N).
+        costs: (T, N) for each ``info`` key that was asked for.
+        observations: (T + 1, N, ...) if recorded; ``observations[lengths[i], i]`` is episode i's last.
+        choices, actions: (T, N, ...) if recorded; see :class:`Policy`.
+        infos: If recorded, for each episode its batch's infos and its lane in that batch.
+    """
+
+    lengths: np.ndarray
+    terminated: np.ndarray
+    capped: np.ndarray
+    rewards: np.ndarray
+    costs: dict[str, np.ndarray]
+    observations: Any = None
+    choices: Any = None
+    actions: Any = None
+    infos: Any = None
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def active(self) -> np.ndarray:
+        """(T, N): whether the step belongs to the episode."""
+        return np.arange(len(self.rewards))[:, None] < self.lengths
+
+    def trajectories(self) -> list[Trajectory]:
+        """The recorded episodes one by one."""
+        costs = self.costs.get("cost", np.zeros_like(self.rewards))
+        return [
+            Trajectory(
+                observations=map_leaves(lambda x, i=i, n=n: x[: n + 1, i], self.observations),
+                actions=self.actions[:n, i],
+                rewards=self.rewards[:n, i],
+                costs=costs[:n, i],
+                infos=_LaneInfos(*self.infos[i], length=n),  # type: ignore[misc]
+                terminated=bool(self.terminated[i]),
+            )
+            for i, n in enumerate(self.lengths.tolist())
+        ]
+
+
+def totals(per_step: np.ndarray, gamma: float = 1.0) -> np.ndarray:
+    """The discounted sum of each episode, (T, N) to (N,)."""
+    if gamma == 1:
+        return per_step.sum(axis=0)
+    return (gamma ** np.arange(len(per_step))[:, None] * per_step).sum(axis=0)
+
+
+def join(parts: Sequence[Rollouts], keep: int) -> Rollouts:
+    """The first ``keep`` episodes of several rollouts, as one."""
+    if len(parts) == 1 and len(parts[0]) == keep:
+        return parts[0]
+
+    def side_by_side(*arrays: np.ndarray) -> np.ndarray | None:
+        if arrays[0] is None:
+            return None
+        steps = max(len(array) for array in arrays)
+        # Padding repeats the first step, so that it stays inside the space; rewards are masked below.
+        padded = [np.concatenate([a, np.repeat(a[:1], steps - len(a), axis=0)]) for a in arrays]
+        return np.concatenate(padded, axis=1)[:, :keep]
+
+    fields: dict[str, Any] = {}
+    for name in ("lengths", "terminated", "capped"):
+        fields[name] = np.concatenate([getattr(part, name) for part in parts])[:keep]
+    for name in ("rewards", "costs", "observations", "choices", "actions"):
+        fields[name] = map_leaves(side_by_side, *(getattr(part, name) for part in parts))
+    if parts[0].infos is not None:
+        fields["infos"] = [info for part in parts for info in part.infos][:keep]
+    return _masked(Rollouts(**fields))
+
+
+def _masked(rollouts: Rollouts) -> Rollouts:
+    if rollouts.lengths.min() < len(rollouts.rewards):
+        idle = ~rollouts.active
+        for per_step in (rollouts.rewards, *rollouts.costs.values()):
+            np.putmask(per_step, idle, 0.0)
+    return rollouts
+
+
+def play(
+    batch: Batch,
+    policy: Policy,
+    seeds: list[int],
+    noise: Noise | None,
+    *,
+    active: np.ndarray,
+    horizon: int,
+    cost_keys: Sequence[str],
+    record: bool,
+) -> Rollouts:
+    """Play exactly one episode in each active lane, so that short episodes are not over-sampled."""
+    active = active.copy()
+    lengths = np.where(active, horizon, 0)
+    terminated = np.zeros(len(seeds), dtype=bool)
+    rewards, costs, infos, all_choices, all_actions = [], [], [], [], []
+    observations = batch.reset(seeds)
+    seen = [map_leaves(np.array, observations)] if record else []
+    policy.begin_episodes()
+    for time in range(1, horizon + 1):
+        choices = policy.choose(observations, noise)
+        actions = policy.to_actions(choices)
+        step = batch.step(actions, active, cost_keys)
+        observations = step.observations
+        rewards.append(step.rewards)
+        costs.append(step.costs)
+        if record:
+            seen.append(map_leaves(np.array, observations))
+            all_choices.append(choices)
+            all_actions.append(actions)
+            infos.append(step.infos)
+        ended = ((step.terminated | step.truncated) & active).nonzero()[0]
+        if len(ended):
+            lengths[ended] = time
+            terminated[ended] = step.terminated[ended]
+            active[ended] = False
+            if not np.count_nonzero(active):
+                break
+
+    recorded = {}
+    if record:
+        recorded = {
+            "observations": map_leaves(lambda *steps: np.array(steps), *seen),
+            "choices": np.array(all_choices),
+            "actions": np.array(all_actions),
+            "infos": [(infos, lane) for lane in range(len(seeds))],
+        }
+    by_key = {key: np.array([step[i] for step in costs]) for i, key in enumerate(cost_keys)}
+    rollouts = _masked(Rollouts(lengths, terminated, active, np.array(rewards), by_key, **recorded))
+    named = {"a reward": rollouts.rewards} | {f'an info["{key}"]': cost for key, cost in by_key.items()}
+    for name, values in named.items():
+        if not np.isfinite(values).all():
+            raise ValueError(f"The environment returned {name} that is NaN or infinite.")
+    return rollouts

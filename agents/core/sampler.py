@@ -1,0 +1,111 @@
+"""The one way in which episodes are drawn, and the tally of all that were."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from agents.core.policies import Noise, Policy
+from agents.core.pools import Pool
+from agents.core.problem import Problem
+from agents.core.rollouts import Rollouts, join, play
+from agents.core.sources import EnvSource
+
+
+@dataclass
+class Tally:
+    """All that an agent has taken from its environment."""
+
+    timesteps: int = 0
+    episodes: int = 0
+    cost: float = 0.0
+
+    def add(self, timesteps: int, episodes: int, cost: float) -> None:
+        self.timesteps += int(timesteps)
+        self.episodes += int(episodes)
+        self.cost += float(cost)
+
+
+def draw_seeds(rng: np.random.Generator, episodes: int) -> np.ndarray:
+    """Seeds for fresh episodes. At 63 bits, two draws do not meet in practice."""
+    return rng.integers(2**63 - 1, size=episodes)
+
+
+class Sampler:
+    """Plays episodes of a problem. The seeds alone decide the result, the policy's own sampling included."""
+
+    def __init__(
+        self, source: EnvSource, problem: Problem, tally: Tally | None = None, pool: Pool | None = None
+    ) -> None:
+        self.source = source
+        self.problem = problem
+        self.tally = tally or Tally()
+        self._pool = pool or Pool()
+        if not self._pool.in_process:
+            if source.lanes is not None:
+                raise ValueError("workers= needs an environment that can be made again: an id or a factory.")
+            self._shipped = uuid.uuid4().hex, cloudpickle.dumps((source, problem))
+
+    def run(
+        self, policy: Policy, seeds: np.ndarray, *, record: bool = False, deterministic: bool = False
+    ) -> Rollouts:
+        """Every member of ``policy`` plays one episode for each seed, one member after another.
+
+        ``record`` keeps the observations, actions and infos too.
+        """
+        options = seeds, record or self.problem.needs_trajectories, deterministic
+        if self._pool.in_process or policy.members == 1:
+            rollouts = self._play(policy, *options)
+        else:
+            shares = np.array_split(np.arange(policy.members), min(self._pool.workers, policy.members))
+            calls = [(*self._shipped, policy.take(share), *options) for share in shares]
+            rollouts = join(list(self._pool.map(_play_in_worker, calls)), policy.members * len(seeds))
+        cost = rollouts.costs["cost"].sum() if "cost" in rollouts.costs else 0.0
+        self.tally.add(rollouts.lengths.sum(), len(rollouts), cost)
+        return rollouts
+
+    def stream(self, policy: Policy, seeds: np.ndarray, **options: bool) -> Iterator[Rollouts]:
+        """:meth:`run` for one policy and any number of seeds, in parts of bounded size."""
+        size = int(np.clip(200_000 // self.problem.horizon, 16, 1024)) if self.source.native else 64
+        if self.source.lanes is not None:
+            size = self.source.lanes * max(1, size // self.source.lanes)
+        for start in range(0, len(seeds), size):
+            yield self.run(policy, seeds[start : start + size], **options)
+
+    def _play(self, policy: Policy, seeds: np.ndarray, record: bool, deterministic: bool) -> Rollouts:
+        wanted = policy.members * len(seeds)
+        size = self.source.lanes or wanted
+        parts = []
+        for start in range(0, wanted, size):
+            lanes = np.arange(start, start + size)
+            member, episode = np.divmod(lanes % wanted, len(seeds))
+            rng = np.random.default_rng([int(seeds[0]), len(seeds)])
+            whole = size == wanted
+            noise = Noise(rng, len(seeds), None if whole and policy.members == 1 else episode)
+            part = play(
+                self.source.batch(size),
+                policy if whole else policy.take(member),
+                seeds[episode].tolist(),
+                None if deterministic else noise,
+                active=lanes < wanted,
+                horizon=self.problem.horizon,
+                cost_keys=self.problem.cost_keys,
+                record=record,
+            )
+            parts.append(part)
+        return join(parts, wanted)
+
+
+_worker_samplers: dict[str, Sampler] = {}
+
+
+def _play_in_worker(token: str, shipped: bytes, *arguments: Any) -> Rollouts:
+    """A worker keeps its environments from one iteration to the next, until another agent calls."""
+    if token not in _worker_samplers:
+        while _worker_samplers:
+            _worker_samplers.popitem()[1].source.close()
+        _worker_samplers[token] = Sampler(*cloudpickle.loads(shipped))
+    return _worker_samplers[token]._play(*arguments)

@@ -1,0 +1,41 @@
+"""The settings that every agent has, and how a preset and a user's changes become an agent's settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from agents.core import checks
+from agents.core.problem import EPISODE_CAP
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each agent extends this. Every field is a JSON value, or a tuple of them.
+
+    Attributes:
+        validation: The share of the budget kept for choosing among late snapshots on fresh episodes.
+            With 0, or with no constraint, the last policy is returned.
+        safety: How many standard errors inside every limit a snapshot must be to count as safe.
+        episode_cap: The steps after which an episode is cut off if the environment has no time limit.
+    """
+
+    validation: float = 0.08
+    safety: float = 2.5
+    episode_cap: int = EPISODE_CAP
+
+    def __post_init__(self) -> None:
+        self.check("validation", checks.number, at_least=0, at_most=0.9)
+        self.check("safety", checks.number, at_least=0)
+        self.check("episode_cap", checks.count)
+
+    def check(self, name: str, check: Any, *, optional: bool = False, **bounds: Any) -> None:
+        """Replace a field with what a function of :mod:`agents.core.checks` makes of it."""
+        if not (optional and getattr(self, name) is None):
+            object.__setattr__(self, name, check(name, getattr(self, name), **bounds))
+
+    @classmethod
+    def build(cls, presets: Mapping[str, Mapping[str, Any]], preset: str, changes: Mapping[str, Any]) -> Self:
+        base = presets[checks.choice("preset", preset, presets)]
+        for name in changes:
+            checks.choice("setting", name, [field.name for field in fields(cls)])
+        return cls(**{**base, **changes})
