@@ -17,7 +17,7 @@ EnvKwargs = Annotated[
 
 
 def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
-    """``NAME=VALUE`` options as a dict. A value is read as in TOML (``3``, ``true``, ``[16, 16]``) or as text."""
+    """``NAME=VALUE`` options as a dict. A value is TOML (``3``, ``true``, ``[16, 16]``) or else text."""
     parsed = {}
     for pair in pairs or ():
         name, equals, text = (part.strip() for part in pair.partition("="))

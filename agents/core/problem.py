@@ -41,6 +41,7 @@ class Problem:
         constraints: By name. A plain limit is ``{"cost": Mean(limit)}``.
         cost_gamma: The discount in the totals of costs that constraints bound.
         cost_keys: The ``info`` keys to read at each step; ``"cost"`` is among them whenever it is reported.
+        cost_names: The named costs that the environment reports, bounded or not.
     """
 
     observation_space: Space
@@ -50,6 +51,7 @@ class Problem:
     constraints: Mapping[str, AnyConstraint]
     cost_gamma: float
     cost_keys: tuple[str, ...]
+    cost_names: tuple[str, ...]
 
     @property
     def limits(self) -> np.ndarray:
@@ -163,4 +165,5 @@ def state_problem(
         constraints=merged,
         cost_gamma=cost_gamma,
         cost_keys=tuple(keys),
+        cost_names=tuple(names),
     )
