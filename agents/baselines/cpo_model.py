@@ -1,0 +1,101 @@
+"""CPO as an algorithm of sb3-contrib: TRPO with another step."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from sb3_contrib import TRPO
+from sb3_contrib.common.utils import conjugate_gradient_solver, flat_grad
+from torch.distributions import kl_divergence
+from torch.nn.utils import parameters_to_vector
+
+from agents.baselines import cpo_step
+
+_FISHER_STEPS = 2000
+"""The Fisher matrix is estimated from this many steps at most. The line search checks the KL on all."""
+
+
+class CPOModel(TRPO):
+    """Needs an :class:`ActorCritic` as its policy and an :class:`Experience` as its buffer."""
+
+    policy: Any
+    rollout_buffer: Any
+
+    def step_actor(self, excess: np.ndarray, episodes: int) -> dict[str, float]:
+        """One constrained step. ``excess`` is how far each mean episode cost is above its limit."""
+        batch, parameters = self.rollout_buffer, self.policy.actor_parameters()
+        centred = batch.advantages - batch.advantages.mean(axis=0)
+        # The surrogates predict the change in each episode total, in units of its advantages' deviation.
+        units = np.where(centred.any(axis=0), centred.std(axis=0), 1.0) * len(centred) / episodes
+        weights = torch.tensor(centred / units / episodes, dtype=torch.float32)
+        excess = excess / units[1:]
+
+        def surrogates() -> tuple[torch.Tensor, Any]:
+            distribution = self.policy.get_distribution(batch.inputs)
+            ratios = torch.exp(distribution.log_prob(batch.choices) - batch.log_probs)
+            return (ratios - 1) @ weights, distribution.distribution
+
+        changes, before = surrogates()
+        gradients = [flat_grad(change, parameters, retain_graph=True) for change in changes]
+        curvature = self._curvature(parameters)
+        natural = [
+            conjugate_gradient_solver(curvature, gradient / gradient.norm(), self.cg_max_steps)
+            if gradient.norm() > 0
+            else gradient
+            for gradient in gradients
+        ]
+        step = cpo_step.solve(
+            torch.stack(gradients).double().numpy(),
+            excess,
+            self.target_kl,
+            torch.stack(natural).double().numpy(),
+            lambda vector: curvature(torch.tensor(vector, dtype=torch.float32)).numpy(),
+        )
+
+        with torch.no_grad():
+            start, change = parameters_to_vector(parameters), torch.tensor(step.change, dtype=torch.float32)
+            for attempt in range(self.line_search_max_iter):
+                _assign(parameters, start + self.line_search_shrinking_factor**attempt * change)
+                changes, after = surrogates()
+                kl = kl_divergence(before, after).sum().item() / len(centred)
+                if kl <= self.target_kl and acceptable(changes.numpy(), excess, step.recovery):
+                    break
+            else:
+                _assign(parameters, start)
+                kl = 0.0
+        return {"kl": kl, "recovery": float(step.recovery)}
+
+    def _curvature(self, parameters: list[torch.nn.Parameter]) -> Any:
+        """The product of a vector with the damped Fisher matrix."""
+        inputs = self.rollout_buffer.inputs
+        inputs = inputs[torch.randperm(len(inputs))[:_FISHER_STEPS]]
+        with torch.no_grad():
+            fixed = self.policy.get_distribution(inputs).distribution
+        kl = kl_divergence(fixed, self.policy.get_distribution(inputs).distribution).sum() / len(inputs)
+        slope = flat_grad(kl, parameters, create_graph=True, retain_graph=True)
+        return partial(self.hessian_vector_product, parameters, slope)
+
+    def fit_critic(self) -> None:
+        for _ in range(self.n_critic_updates):
+            for samples in self.rollout_buffer.get(self.batch_size):
+                values = self.policy.predict_values(samples.observations).flatten()
+                self.policy.optimizer.zero_grad()
+                torch.nn.functional.mse_loss(values, samples.returns).backward()
+                self.policy.optimizer.step()
+
+
+def acceptable(changes: np.ndarray, excess: np.ndarray, recovery: bool) -> bool:
+    """The line search's test of the predicted ``changes`` in the reward and in each cost.
+
+    No cost may pass its limit, or rise if it is past it. Reward may be given up only to get back inside.
+    A recovery may have to trade one cost for another, and needs only to lower one that is too high.
+    """
+    if recovery:
+        return bool((changes[1:][excess > 0] < 0).any())
+    return bool((changes[1:] <= np.maximum(-excess, 0)).all() and (changes[0] > 0 or (excess > 0).any()))
+
+
+def _assign(parameters: list[torch.nn.Parameter], vector: torch.Tensor) -> None:
+    for parameter, part in zip(parameters, vector.split([p.numel() for p in parameters]), strict=True):
+        parameter.copy_(part.view_as(parameter))

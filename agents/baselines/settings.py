@@ -1,0 +1,190 @@
+"""The baselines' settings. The defaults are the same for every task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agents.core import checks
+from agents.core.settings import Settings
+
+
+def _check_penalty(name: str, value: Any) -> float | dict[str, float]:
+    if not isinstance(value, Mapping):
+        return checks.number(name, value, at_least=0)
+    if not value or not all(isinstance(key, str) for key in value):
+        raise ValueError(f'A dict for {name} gives a weight by cost name, as in {{"speed": 2.0}}.')
+    return {key: checks.number(f"{name}[{key!r}]", weight, at_least=0) for key, weight in value.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicySettings(Settings):
+    """What all four baselines share.
+
+    Attributes:
+        hidden: The widths of the policy's hidden layers.
+        critic_hidden: Those of the critic's.
+        activation: ``"tanh"`` or ``"relu"``.
+        squash: Whether a tanh keeps the mean of a bounded Box action inside its bounds.
+        initial_std: The first deviation of a Box action, whose bounds count as -1 and 1.
+        normalize: Whether to standardise the features that are not already within [-1, 1].
+        batch_steps: The steps to aim for in one iteration, played as whole episodes. By default the
+            batch starts small, to learn early, and grows with the run, to end precisely.
+        gamma: The discount with which an action is credited. It never changes what a limit means.
+            By default 1 for episodes of up to 100 steps, and 0.99 for longer ones.
+        gae_lambda: The weight of generalised advantage estimation (Schulman et al., 2016).
+        epochs: The optimiser's passes over each batch.
+        minibatches: Its steps in each pass.
+        learning_rate: Adam's first step size.
+        anneal: Whether the policy's steps shrink over the run.
+    """
+
+    hidden: tuple[int, ...] = (64, 64)
+    critic_hidden: tuple[int, ...] = (64, 64)
+    activation: str = "relu"
+    squash: bool = False
+    initial_std: float = 0.8
+    normalize: bool = True
+    batch_steps: int | None = None
+    gamma: float | None = None
+    gae_lambda: float = 0.8
+    epochs: int = 4
+    minibatches: int = 4
+    learning_rate: float = 3e-3
+    anneal: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("hidden", checks.layer_sizes)
+        self.check("critic_hidden", checks.layer_sizes)
+        self.check("activation", checks.choice, known=("tanh", "relu"))
+        self.check("initial_std", checks.number, at_least=0.01, at_most=100)
+        self.check("batch_steps", checks.count, optional=True, at_least=2)
+        self.check("gamma", checks.number, optional=True, above=0, at_most=1)
+        self.check("gae_lambda", checks.number, at_least=0, at_most=1)
+        self.check("epochs", checks.count)
+        self.check("minibatches", checks.count)
+        self.check("learning_rate", checks.number, above=0, at_most=1)
+        for name in ("squash", "normalize", "anneal"):
+            self.check(name, checks.flag)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PenaltySettings(OnPolicySettings):
+    """Attributes:
+    penalty: Train on ``reward - penalty * cost``. For named costs, a dict of weights by name.
+    """
+
+    penalty: float | Mapping[str, float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("penalty", _check_penalty, optional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClipSettings(OnPolicySettings):
+    """The settings of PPO's update.
+
+    Attributes:
+        clip_range: How far from 1 a probability ratio may move and still be rewarded.
+        entropy: The first weight of the entropy bonus. It shrinks with the steps.
+    """
+
+    clip_range: float = 0.2
+    entropy: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("clip_range", checks.number, above=0)
+        self.check("entropy", checks.number, at_least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrustRegionSettings(OnPolicySettings):
+    """The settings of a trust-region update. Here the optimiser fits the critic alone.
+
+    Attributes:
+        target_kl: The first bound on the mean KL divergence of one step.
+        cg_steps: Conjugate-gradient steps for each natural gradient.
+        cg_damping: What is added to the diagonal of the Fisher matrix.
+        backtracks: How often the line search may shrink a step, by 0.8 each time.
+    """
+
+    target_kl: float = 0.03
+    cg_steps: int = 10
+    cg_damping: float = 0.05
+    backtracks: int = 15
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("target_kl", checks.number, above=0, at_most=1)
+        self.check("cg_steps", checks.count)
+        self.check("cg_damping", checks.number, above=0)
+        self.check("backtracks", checks.count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOSettings(PenaltySettings, ClipSettings):
+    """The settings of :class:`PPO`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TRPOSettings(PenaltySettings, TrustRegionSettings):
+    """The settings of :class:`TRPO`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOLagrangianSettings(ClipSettings):
+    """The settings of :class:`PPOLagrangian`.
+
+    Attributes:
+        kp, ki, kd: The multipliers' proportional, integral and derivative gains. The error is in
+            deviations of an episode's cost, and the multiplier weighs standardised advantages, so the
+            gains do not depend on the units of reward or cost.
+    """
+
+    kp: float = 1.0
+    ki: float = 0.1
+    kd: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("kp", "ki", "kd"):
+            self.check(name, checks.number, at_least=0)
+        if self.kp == self.ki == 0:
+            raise ValueError("With kp and ki both 0 no limit is held. Make one of them positive.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CPOSettings(TrustRegionSettings):
+    """The settings of :class:`CPO`.
+
+    Attributes:
+        margin_rate: How fast a lasting excess of cost tightens the limit that the step is given.
+            With 0 the step is given the limit itself, as published.
+    """
+
+    margin_rate: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("margin_rate", checks.number, at_least=0, at_most=1)
+
+
+PAPER = {
+    # From the supplement of Wen and Topcu (2018).
+    "hidden": (30, 30),
+    "activation": "relu",
+    "squash": True,
+    "batch_steps": 6000,
+    "gamma": 0.999,
+    "target_kl": 0.01,
+    # It leaves the rest to the defaults of rllab.
+    "initial_std": 1.0,
+    "normalize": False,
+    "gae_lambda": 1.0,
+    "anneal": False,
+    "cg_steps": 10,
+    "cg_damping": 1e-5,
+    "backtracks": 15,
+}
