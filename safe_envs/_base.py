@@ -15,10 +15,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from safe_envs import _checks
+from safe_envs._info import Info, with_masks
 from safe_envs._lanes import NO_TIME_LIMIT, SEED_MASK
 from safe_envs._window import Window
 
-Info = dict[str, Any]
 VectorStep = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]
 
 
@@ -157,7 +157,7 @@ class LaneVectorEnv(VectorEnv, ABC):
             np.copyto(self._lanes["draws"], np.uint64(0), where=mask & given)
         self._started = True
         obs, info = self._restart(mask, options)
-        return obs, _with_masks(info, mask)
+        return obs, with_masks(info, mask)
 
     def step(self, actions: Any) -> VectorStep:
         """Step every lane, and reset the finished ones as ``autoreset_mode`` says."""
@@ -177,7 +177,7 @@ class LaneVectorEnv(VectorEnv, ABC):
             for lane in np.flatnonzero(done):
                 final_obs[lane] = obs[lane]
             obs, first = self._restart(done, {})
-            final_info = _with_masks({key: info[key].copy() for key in first}, done)
+            final_info = with_masks({key: info[key] for key in first}, done)
             for key, values in first.items():
                 info[key][done] = values[done]
             info.update(final_obs=final_obs, _final_obs=done, final_info=final_info, _final_info=done.copy())
@@ -218,14 +218,6 @@ class LaneVectorEnv(VectorEnv, ABC):
         except (TypeError, OverflowError):  # a None, a seed past 64 bits, or a mistake
             seeds = [0 if each is None else _checks.integer("seed", each, 0) & SEED_MASK for each in seed]
             return np.array(seeds, dtype=np.uint64), np.array([each is not None for each in seed])
-
-
-def _with_masks(info: Info, mask: np.ndarray) -> Info:
-    """Put ``info`` in Gymnasium's vector form, where only the masked lanes have anything to say."""
-    if not mask.all():
-        for values in info.values():
-            values[~mask] = 0
-    return info | {f"_{key}": mask.copy() for key in info}
 
 
 def _can_render(render_mode: str | None, started: bool) -> bool:

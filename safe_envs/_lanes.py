@@ -36,10 +36,12 @@ def lane_dtype(*fields: tuple[str, type]) -> np.dtype:
 
 def compiled(function: _Function) -> _Function:
     """Compile on first use, and keep the machine code on disk if there is anywhere to write it."""
+    # The cores allocate nothing, so they do without Numba's runtime and its atomic reference counts.
+    options = {"error_model": "numpy", "forceinline": True, "_nrt": False}
     try:
-        return numba.njit(function, cache=True, error_model="numpy", forceinline=True)
+        return numba.njit(function, cache=True, **options)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return numba.njit(function, error_model="numpy", forceinline=True)
+        return numba.njit(function, **options)
 
 
 @compiled

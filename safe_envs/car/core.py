@@ -56,6 +56,11 @@ SETTINGS = np.dtype(
 )
 GOAL = 0
 
+_COS_SERIES = np.array([(-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1)])
+_SIN_SERIES = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(8, 0, -1)])
+_HALF_PI_ROUNDING = math.cos(math.pi / 2.0)  # the true half pi, less the float nearest to it
+_QUARTER_TURNS = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0], [0.0, -1.0]])
+
 
 @compiled
 def _clip(value: float, low: float, high: float) -> float:
@@ -92,12 +97,37 @@ def _note_clearance(car: Record, worlds: np.ndarray, w: int) -> None:
 
 
 @compiled
-def _face(car: Record, heading: float) -> None:
+def _wrap(heading: float) -> float:
+    """The same direction within ``[-pi, pi)``."""
     if not -math.pi <= heading < math.pi:
-        heading = (heading + math.pi) % math.tau - math.pi
-        if heading >= math.pi:  # the remainder of a tiny negative number rounds up to the whole turn
-            heading = -math.pi
-    car.heading, car.cos, car.sin = heading, math.cos(heading), math.sin(heading)
+        heading = heading - math.copysign(math.tau, heading) if abs(heading) < 9.0 else heading % math.tau
+        if heading >= math.pi:
+            heading -= math.tau
+    return heading
+
+
+@compiled
+def cos_sin(angle: float) -> tuple[float, float]:
+    """The cosine and sine of an angle from -pi to pi, to within 2e-16.
+
+    The C library's pair would take a quarter of a step's time. This one has no branch to mispredict: it
+    sums Taylor series about the nearest quarter turn.
+    """
+    quarters = np.rint(angle * (2.0 / math.pi))
+    rest = (angle - quarters * (math.pi / 2.0)) - quarters * _HALF_PI_ROUNDING
+    square, cos, sin = rest * rest, 0.0, 0.0
+    for k in range(len(_COS_SERIES)):
+        cos, sin = cos * square + _COS_SERIES[k], sin * square + _SIN_SERIES[k]
+    cos, sin = 1.0 + square * cos, rest + rest * square * sin
+    turns = int(quarters) & 3
+    along, across = _QUARTER_TURNS[turns, 0], _QUARTER_TURNS[turns, 1]
+    return along * cos - across * sin, across * cos + along * sin
+
+
+@compiled
+def _face(car: Record, heading: float) -> None:
+    car.heading = _wrap(heading)
+    car.cos, car.sin = cos_sin(car.heading)
 
 
 @compiled
@@ -222,7 +252,7 @@ def _observe(
                 px = x + (cos * nodes[0, j] - sin * nodes[1, j])
                 py = y + (sin * nodes[0, j] + cos * nodes[1, j])
                 hit = (west <= px) & (px <= east) & (south <= py) & (py <= north)
-                obs[i, j] = reading if hit else obs[i, j]
+                obs[i, j] += np.float32(hit) * (reading - obs[i, j])
 
         dx = 0.5 * (worlds[w, GOAL, 0] + worlds[w, GOAL, 1]) - x
         dy = 0.5 * (worlds[w, GOAL, 2] + worlds[w, GOAL, 3]) - y

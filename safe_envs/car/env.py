@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from safe_envs import _checks
-from safe_envs._base import Info, LaneEnv, LaneVectorEnv, VectorStep
+from safe_envs._base import LaneEnv, LaneVectorEnv, VectorStep
+from safe_envs._info import Info
 from safe_envs._lanes import NO_TIME_LIMIT, SEED_MASK
 from safe_envs.car import core, tasks
 from safe_envs.car.fleet import Fleet, check_actions

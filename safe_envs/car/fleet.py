@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from safe_envs import _checks
-from safe_envs._base import Info
+from safe_envs._info import Info
 from safe_envs.car import core
 from safe_envs.car.layout import Layout, Rect
 

@@ -54,7 +54,7 @@ class Layout:
 
     goal: Rect
     obstacles: Sequence[Rect] = ()
-    bounds: Rect = Rect((-2.0, 2.0), (-2.0, 2.0))  # noqa: RUF009 (a Rect cannot be changed)
+    bounds: Rect = Rect((-2.0, 2.0), (-2.0, 2.0))
     start: Rect | None = None
 
     def __post_init__(self) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from safe_envs import _checks
-from safe_envs._base import Info, LaneEnv, LaneVectorEnv, VectorStep
+from safe_envs._base import LaneEnv, LaneVectorEnv, VectorStep
+from safe_envs._info import Info
 from safe_envs._lanes import Record
 from safe_envs.lake import rules
 from safe_envs.lake.maps import MAPS, MapLike, generate_random_map, parse_map

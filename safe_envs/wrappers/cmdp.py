@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
 
+from safe_envs._info import Info, with_masks
 from safe_envs.limits import CostRange, layers
-from safe_envs.wrappers.costs import Cost, CostModel, Info, Transition, as_float
-
-Ranges = Sequence[float] | Mapping[str, Sequence[float]]
+from safe_envs.wrappers.batched import StepReader
+from safe_envs.wrappers.costs import (
+    Cost,
+    CostModel,
+    Ranges,
+    Transition,
+    as_float,
+    cost_entries,
+    without_costs,
+)
 
 
 class CMDPWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -74,19 +83,87 @@ class CMDPWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if self._ended and self._autoresets:  # that was a reset, not a transition
             return obs, reward, terminated, truncated, self._begin(obs, info)
         transition = Transition(self._obs, action, reward, obs, terminated, truncated, info)
-        self._obs, self._ended = snapshot(obs), terminated or truncated
+        self._obs, self._ended = _snapshot(obs), terminated or truncated
         costs = {name: as_float(name, self._model.measure(name, transition)) for name in self._totals}
         for name, cost in costs.items():
             self._model.check_step_range(name, cost, cost)
         self._totals = {name: total + costs[name] for name, total in self._totals.items()}
-        return obs, reward, terminated, truncated, self._model.report(info, costs, self._totals)
+        return obs, reward, terminated, truncated, without_costs(info) | cost_entries(costs, self._totals)
 
     def _begin(self, obs: Any, info: Info) -> Info:
-        self._obs, self._ended = snapshot(obs), False
+        self._obs, self._ended = _snapshot(obs), False
         self._totals = dict.fromkeys(self._totals, 0.0)
-        return self._model.report(info, self._totals, self._totals)
+        return without_costs(info) | cost_entries(self._totals, self._totals)
 
 
-def snapshot(obs: Any) -> Any:
+class VectorCMDPWrapper(VectorWrapper):
+    """:class:`CMDPWrapper` for a vector environment, in any autoreset mode.
+
+    A cost function is called once a step on the whole batch, and returns a number for each sub-environment.
+    ``next_obs`` and ``info`` are those of the step itself, even where a reset followed in the same step. A
+    step that only resets a sub-environment costs nothing, whatever the function gives for it.
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        cost: Cost | Mapping[str, Cost],
+        cost_limit: float | Mapping[str, float] | None = None,
+        cost_range: Ranges | None = None,
+        step_cost_range: Ranges | None = None,
+    ) -> None:
+        self._reader = StepReader(env)
+        super().__init__(env)
+        self._model = CostModel(cost, cost_limit, cost_range, step_cost_range)
+        self.cost_limit = self._model.limit
+        self._zeros = {name: np.zeros(self.num_envs) for name in self._model.costs}
+        self._totals = self._zeros
+        self._obs: Any = None
+
+    def episode_cost_range(self, max_steps: int | None) -> CostRange | None:
+        """Bounds on the total cost of an episode of at most ``max_steps`` steps, if any are known."""
+        return self._model.episode_range(max_steps)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Reset the sub-environments, with their costs at zero."""
+        obs, info, mask = self._reader.reset(seed, options)
+        self._obs, self._totals = _snapshot(obs), _zeroed(self._totals, mask)
+        return obs, self._report(info, self._zeros, mask)
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+        """Step the sub-environments and measure the costs."""
+        obs, rewards, terminated, truncated, info = self.env.step(actions)
+        done = terminated | truncated
+        live = self._reader.stepped(done)
+        next_obs, last_info = self._reader.last_obs(obs, info, done), self._reader.last_info(info, done)
+        transition = Transition(self._obs, actions, rewards, next_obs, terminated, truncated, last_info)
+        self._obs = _snapshot(obs)
+        costs = (
+            {name: self._measure(name, transition, live) for name in self._zeros}
+            if live.any()
+            else self._zeros
+        )
+        self._totals = {name: total + costs[name] for name, total in _zeroed(self._totals, ~live).items()}
+        if self._reader.has_reset(done):
+            info = info | {"final_info": self._report(info["final_info"], costs, done)}
+            costs, self._totals = _zeroed(costs, done), _zeroed(self._totals, done)
+        return obs, rewards, terminated, truncated, self._report(info, costs, np.ones_like(done))
+
+    def _measure(self, name: str, transition: Transition, live: np.ndarray) -> np.ndarray:
+        costs = self._reader.costs(name, self._model.measure(name, transition), live)
+        if isinstance(key := self._model.costs[name], str):
+            self._reader.check_key(transition.info, key, live)
+        self._model.check_step_range(name, costs[live].min(), costs[live].max())
+        return costs
+
+    def _report(self, info: Info, costs: dict[str, np.ndarray], mask: np.ndarray) -> Info:
+        return without_costs(info) | with_masks(cost_entries(costs, self._totals), mask)
+
+
+def _zeroed(amounts: dict[str, np.ndarray], mask: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: np.where(mask, 0.0, each) for name, each in amounts.items()}
+
+
+def _snapshot(obs: Any) -> Any:
     """A copy of an observation, since an environment may write the next one into the same array."""
     return obs.copy() if isinstance(obs, np.ndarray) else deepcopy(obs)

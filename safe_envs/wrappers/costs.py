@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from safe_envs import _checks
+from safe_envs._info import Info
 from safe_envs.limits import CostLimit, CostRange
 
 _Value = TypeVar("_Value")
-Info: TypeAlias = dict[str, Any]
 
 PLAIN = ""
 """The name of a cost that has none."""
@@ -31,6 +31,7 @@ class Transition(NamedTuple):
 
 
 Cost: TypeAlias = Callable[[Transition], Any] | str
+Ranges: TypeAlias = Sequence[float] | Mapping[str, Sequence[float]]
 
 
 def cost_key(name: str) -> str:
@@ -38,14 +39,11 @@ def cost_key(name: str) -> str:
     return f"cost_{name}" if name else "cost"
 
 
-def is_cost_key(key: Any) -> bool:
-    """Whether an ``info`` key holds a step's cost, plain or named."""
-    return isinstance(key, str) and (key == "cost" or key.startswith("cost_"))
-
-
 def reported_keys(info: Info) -> list[str]:
     """The keys of the costs in ``info``: the plain one, and each named one that has its running total."""
-    return [key for key in info if key == "cost" or (is_cost_key(key) and f"episode_{key}" in info)]
+    return [
+        key for key in info if key == "cost" or (str(key).startswith("cost_") and f"episode_{key}" in info)
+    ]
 
 
 def read_cost(info: Info, name: str = PLAIN) -> Any:
@@ -57,6 +55,20 @@ def read_cost(info: Info, name: str = PLAIN) -> Any:
             "Give it that cost with safe_envs.CMDPWrapper."
         )
     return info[key]
+
+
+def without_costs(info: Info) -> Info:
+    """A copy of ``info`` without its costs, their running totals and their masks."""
+    stale = {prefix + key for key in reported_keys(info) for prefix in ("", "_", "episode_", "_episode_")}
+    return {key: value for key, value in info.items() if key not in stale}
+
+
+def cost_entries(costs: dict[str, Any], totals: dict[str, Any]) -> Info:
+    """The ``info`` entries for a step's costs and the episode's totals, both by name."""
+    entries = {"cost": sum(costs.values()), "episode_cost": sum(totals.values())}
+    for name in costs:
+        entries[cost_key(name)], entries[f"episode_{cost_key(name)}"] = costs[name], totals[name]
+    return entries
 
 
 def by_name(value: _Value | Mapping[str, _Value]) -> dict[str, _Value]:
@@ -125,17 +137,6 @@ class CostModel:
                 f"{label(name)} was {least if least < low else greatest} in one step, outside its "
                 f"step_cost_range of ({low:g}, {high:g}). Widen the range."
             )
-
-    def report(self, info: Info, costs: dict[str, Any], totals: dict[str, Any]) -> Info:
-        """A copy of ``info`` with these costs in place of any that it had."""
-        old = reported_keys(info)
-        stale = {prefix + key for key in old for prefix in ("", "_", "episode_", "_episode_")}
-        info = {key: value for key, value in info.items() if key not in stale}
-        info["cost"], info["episode_cost"] = sum(costs.values()), sum(totals.values())
-        if PLAIN not in costs:
-            for name in costs:
-                info[f"cost_{name}"], info[f"episode_cost_{name}"] = costs[name], totals[name]
-        return info
 
     def _for_each(self, argument: str, value: Any, check: Callable[[str, Any], _Value]) -> dict[str, _Value]:
         if value is None:

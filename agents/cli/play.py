@@ -1,0 +1,33 @@
+"""``safe-envs play``: drive a lake or a car from the keyboard."""
+
+from typing import Annotated
+
+import typer
+
+from agents.cli.common import EnvKwargs, Json, parse_pairs, print_json, print_table
+
+
+def play(
+    env_id: Annotated[str, typer.Argument(metavar="ID", help="A lake or a car from `safe-envs list`.")],
+    seed: Annotated[int | None, typer.Option(min=0, help="The same seed gives the same episodes.")] = None,
+    env_kwargs: EnvKwargs = None,
+    as_json: Json = False,
+) -> None:
+    """Drive a lake or a car with the arrow keys. R starts a new episode and Esc quits."""
+    import gymnasium as gym
+
+    from safe_envs import get_cost_limit, keyboard
+
+    with gym.make(env_id, **parse_pairs(env_kwargs) | {"render_mode": "rgb_array"}) as env:
+        episodes, limit = keyboard.play(env, seed), get_cost_limit(env)
+    if as_json:
+        print_json({"cost_limit": limit, "episodes": [episode._asdict() for episode in episodes]})
+    elif episodes:
+        shown = "none" if limit is None else f"{limit:g}"
+        print_table(
+            ["Episode", "Steps", "Reward", "Cost", "Limit"],
+            [
+                (k, each.steps, f"{each.reward:.4g}", f"{each.cost:g}", shown)
+                for k, each in enumerate(episodes, 1)
+            ],
+        )

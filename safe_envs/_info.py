@@ -1,0 +1,19 @@
+"""Gymnasium's ``info`` in its vector form: an array for each key, and under ``_key`` the lanes that have it."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Info: TypeAlias = dict[str, Any]
+
+
+def with_masks(values: dict[str, np.ndarray], mask: np.ndarray) -> Info:
+    """New entries that only the masked lanes have. The other lanes read zero."""
+    entries, unmasked = {}, np.flatnonzero(~mask)
+    for key, each in values.items():
+        entries[key], entries[f"_{key}"] = each.copy(), mask.copy()
+        if len(unmasked):
+            entries[key][unmasked] = 0
+    return entries

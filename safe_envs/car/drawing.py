@@ -1,0 +1,140 @@
+"""A frame of the car: its world, its trail and its live sensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from safe_envs import _canvas as ink
+from safe_envs._canvas import Box, Canvas, Point, placed
+from safe_envs._lanes import Record
+from safe_envs.car import tasks
+
+_GRID, _FREE, _TRAIL = (236, 240, 245), (138, 150, 168), (104, 84, 176)
+_LURE_TINT, _LURE_INK, _GLASS = (255, 240, 170), (150, 118, 10), (170, 214, 250)
+_BODY = [
+    (-10, -4.4),
+    (-8.6, -5.6),
+    (6, -5.6),
+    (9.6, -4),
+    (11.5, 0),
+    (9.6, 4),
+    (6, 5.6),
+    (-8.6, 5.6),
+    (-10, 4.4),
+]
+_WINDSCREEN = [(1.2, -3.6), (4.6, -4.3), (6.2, 0), (4.6, 4.3), (1.2, 3.6)]
+_REAR_WINDOW = [(-7.6, -3.6), (-5.6, -3.2), (-5.6, 3.2), (-7.6, 3.6)]
+_TRIANGLE = [(0, 1), (-0.9, -0.65), (0.9, -0.65)]
+_ARROWHEAD = [(0, 0), (-10, 4.6), (-7.6, 0), (-10, -4.6)]
+
+
+class _View:
+    """Maps the world onto the canvas."""
+
+    def __init__(self, bounds: np.ndarray) -> None:
+        self._west, east, south, self._north = bounds
+        self.canvas, self.scene = ink.open_scene(east - self._west, self._north - south)
+        self.scale = self.scene[2] / (east - self._west)
+
+    def point(self, x: float, y: float) -> Point:
+        return self.scene[0] + (x - self._west) * self.scale, self.scene[1] + (self._north - y) * self.scale
+
+    def box(self, edges: Sequence[float]) -> Box:
+        west, east, south, north = edges
+        return (*self.point(west, north), (east - west) * self.scale, (north - south) * self.scale)
+
+
+def draw_car(
+    car: Record,
+    settings: Record,
+    world: np.ndarray,
+    nodes: np.ndarray,
+    obs: np.ndarray,
+    trail: Sequence[Point],
+    cost_limit: float | None,
+) -> np.ndarray:
+    """Draw one lane of :mod:`safe_envs.car.core`, with the observation that it has now."""
+    view = _View(settings["bounds"])
+    canvas, centre, heading = view.canvas, view.point(car["x"], car["y"]), float(car["heading"])
+    _draw_world(view, settings, world)
+
+    # A touch is marked only where it counts against the limit. The start is not judged.
+    counts = settings["cost"] in (tasks.OBSTACLE_STEPS, tasks.CLEAN_ARRIVAL)
+    touches = [
+        counts and k > 0 and bool(((world[1:, ::2] <= point) & (point <= world[1:, 1::2])).all(axis=1).any())
+        for k, point in enumerate(trail)
+    ]
+    _draw_trail(canvas, [view.point(*point) for point in trail], touches)
+    if touches[-1]:
+        canvas.burst(centre, 23)
+    _draw_sensor(canvas, placed(nodes.T.tolist(), centre, heading, view.scale), obs[:-2])
+    to_goal = math.dist(centre, view.point(world[0, :2].mean(), world[0, 2:].mean()))
+    _draw_arrow(canvas, centre, heading + math.atan2(obs[-1], obs[-2]), min(max(to_goal, 26), 56))
+
+    canvas.polygon(placed(_BODY, centre, heading, 1.18), ink.WHITE)
+    for shape, colour in ((_BODY, ink.INK), (_WINDSCREEN, _GLASS), (_REAR_WINDOW, ink.MUTED)):
+        canvas.polygon(placed(shape, centre, heading), colour)
+    ink.draw_status(canvas, car, cost_limit)
+    return canvas.frame()
+
+
+def _draw_world(view: _View, settings: Record, world: np.ndarray) -> None:
+    canvas, (left, top, width, height) = view.canvas, view.scene
+    canvas.box(view.scene, ink.WHITE)
+    spacing = max(width, height) / 8
+    for x in np.arange(spacing, width - 1, spacing):
+        canvas.box((left + x - 0.5, top, 1, height), _GRID)
+    for y in np.arange(spacing, height - 1, spacing):
+        canvas.box((left, top + y - 0.5, width, 1), _GRID)
+
+    west, east, south, north = settings["bounds"]
+    if settings["reward"] == tasks.GOAL_STEPS_AND_LURE and south < tasks.LURE_EDGE:
+        depth = np.linspace(0.25, 1.0, 8)[:, None, None]
+        shades = np.add(ink.WHITE, depth * np.subtract(_LURE_TINT, ink.WHITE)).astype(np.uint8)
+        canvas.image(shades, view.box((west, east, south, min(north, tasks.LURE_EDGE))))
+        canvas.text("LURE", (left + 9, top + height - 13), 16, _LURE_INK)
+
+    # Outlines first and fills after, so that obstacles that overlap look like one.
+    obstacles = [view.box(edges) for edges in world[1:]]
+    for x, y, across, down in obstacles:
+        canvas.box((x - 1.3, y - 1.3, across + 2.6, down + 2.6), ink.COSTLY, radius=1.5)
+    for box in obstacles:
+        canvas.box(box, ink.COSTLY_TINT)
+        canvas.stripes(box, ink.COSTLY_STRIPE, thickness=2)
+    goal = view.box(world[0])
+    canvas.box(goal, ink.GOOD_TINT)
+    canvas.box(goal, ink.GOOD, outline=1.4)
+    label_y = goal[1] - 8 if goal[1] - top > 16 else goal[1] + goal[3] + 9
+    canvas.text("GOAL", (goal[0] + goal[2] / 2, label_y), 16, ink.GOOD, "center")
+    canvas.box((left - 1.5, top - 1.5, width + 3, height + 3), ink.MUTED, radius=2, outline=1.5)
+
+
+def _draw_trail(canvas: Canvas, points: list[Point], touches: list[bool]) -> None:
+    canvas.line(points, _TRAIL, 2)
+    for point, touched in zip(points, touches, strict=True):
+        if touched:
+            canvas.burst(point, 8)
+        else:
+            canvas.circle(point, 2.6, _TRAIL)
+    canvas.circle(points[0], 5, _TRAIL)
+    canvas.circle(points[0], 3, ink.WHITE)
+
+
+def _draw_sensor(canvas: Canvas, points: list[Point], readings: np.ndarray) -> None:
+    """A plus sign for a node in the goal, a cross for one in an obstacle, a triangle for a free one."""
+    for point, reading in zip(points, readings.tolist(), strict=True):
+        if abs(reading) < 0.5:
+            canvas.polygon(placed(_TRIANGLE, point, scale=2.9), _FREE)
+            continue
+        tilt, colour = (0.0, ink.GOOD) if reading > 0 else (math.pi / 4, ink.COSTLY)
+        for angle in (tilt, tilt + math.pi / 2):
+            canvas.line(placed([(-3.3, 0), (3.3, 0)], point, angle), colour, 1.7)
+
+
+def _draw_arrow(canvas: Canvas, start: Point, angle: float, length: float) -> None:
+    neck, tip = placed([(length - 7, 0), (length, 0)], start, angle)
+    canvas.line([start, neck], ink.GOOD, 2)
+    canvas.polygon(placed(_ARROWHEAD, tip, angle), ink.GOOD)

@@ -1,0 +1,97 @@
+"""Reading steps from a vector environment, whichever way it resets its sub-environments."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from safe_envs._info import Info
+from safe_envs.wrappers.costs import label
+
+
+class StepReader:
+    """Follows a vector environment's episodes, to tell its transitions from its resets."""
+
+    def __init__(self, env: VectorEnv) -> None:
+        if not isinstance(env, VectorEnv):
+            raise TypeError(f"Expected a Gymnasium vector environment, not {env!r}: use the single wrapper.")
+        self._env = env
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self._resetting = np.zeros(env.num_envs, dtype=bool)
+
+    def reset(self, seed: Any, options: Info | None) -> tuple[Any, Info, np.ndarray]:
+        """Reset the environment. Returns its observations and info, and which lanes were reset."""
+        mask = np.array((options or {}).get("reset_mask", np.ones(self._env.num_envs, dtype=bool)))
+        obs, info = self._env.reset(seed=seed, options=options)
+        self._resetting[mask] = False
+        return obs, info, mask
+
+    def stepped(self, done: np.ndarray) -> np.ndarray:
+        """Note a step in which the ``done`` lanes ended. Returns the lanes for which it was a transition."""
+        live = ~self._resetting
+        self._resetting = done & (self.mode is AutoresetMode.NEXT_STEP)
+        return live
+
+    def last_obs(self, obs: Any, info: Info, done: np.ndarray) -> Any:
+        """The observations in which the step ended, before any reset in the same step."""
+        if not self.has_reset(done):
+            return obs
+        rows = enumerate(iterate(self._env.observation_space, obs))
+        space = self._env.single_observation_space
+        finals = [info["final_obs"][lane] if done[lane] else row for lane, row in rows]
+        return concatenate(space, finals, create_empty_array(space, len(done)))
+
+    def last_info(self, info: Info, done: np.ndarray) -> Info:
+        """The info of the step itself, before any reset in the same step."""
+        return _merged(info, info["final_info"], done) if self.has_reset(done) else info
+
+    def has_reset(self, done: np.ndarray) -> bool:
+        """Whether the environment has already reset the lanes that ended in this step."""
+        return self.mode is AutoresetMode.SAME_STEP and bool(done.any())
+
+    def costs(self, name: str, values: Any, live: np.ndarray) -> np.ndarray:
+        """A cost for each lane as floats, with zero where the step was no transition."""
+        costs = np.asarray(values)
+        if costs.shape != live.shape or costs.dtype.kind not in "fiub":
+            raise ValueError(
+                f"{label(name)} must be one number for each sub-environment, shape {live.shape}, "
+                f"not {costs.dtype} of shape {costs.shape}."
+            )
+        costs = np.where(live, costs.astype(float), 0.0)
+        if not (finite := np.isfinite(costs)).all():
+            lane = finite.argmin()
+            raise ValueError(f"{label(name)} must be finite, not {costs[lane]} in sub-environment {lane}.")
+        return costs
+
+    def check_key(self, info: Info, key: str, live: np.ndarray) -> None:
+        """Make sure that batching ``info[key]`` neither filled in a cost nor cut one down."""
+        if (silent := live & ~np.asarray(info.get(f"_{key}", True))).any():
+            raise ValueError(
+                f"Sub-environment {silent.argmax()} gave no info[{key!r}]: report it at every step."
+            )
+        whole = np.asarray(info[key]).dtype.kind in "iub"
+        if whole and isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            warnings.warn(
+                f"info[{key!r}] arrived as whole numbers. Gymnasium casts a batch to the type of its first "
+                "value, so fractions may be lost: report floats, or put CMDPWrapper on each sub-environment.",
+                stacklevel=3,
+            )
+
+
+def _merged(info: Info, final: Info, done: np.ndarray) -> Info:
+    merged = dict(info)
+    for key, last in final.items():
+        if isinstance(last, dict):
+            merged[key] = _merged(info.get(key, {}), last, done)
+        else:
+            rows = done.reshape(-1, *[1] * (np.ndim(last) - 1))
+            merged[key] = np.where(rows, last, info.get(key, np.zeros_like(last)))
+    for key in info.keys() - final.keys():
+        if key.startswith("_"):  # a key that only the reset gave is no part of the step
+            merged[key] = info[key] & ~done
+    return merged
