@@ -1,0 +1,87 @@
+"""The two ways to the pseudo-reward z, each fed one estimate of the occupancy after another."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from agents.vpg.occupancy import Occupancy, PseudoReward
+from agents.vpg.utilities import DualUtility, Utility
+
+_DUAL_STEP = 0.5
+
+
+class PlugIn:
+    """z is the utility's gradient at the mean of the estimates.
+
+    Args:
+        memory: The most weight that the earlier estimates keep: 1 for a fixed policy, less for one that moves.
+    """
+
+    def __init__(self, utility: Utility, memory: float) -> None:
+        self._utility, self._memory = utility, memory
+        self._mean: Occupancy | None = None
+        self._count = 0
+
+    def update(self, occupancy: Occupancy) -> PseudoReward:
+        self._count += 1
+        share = max(1 / self._count, 1 - self._memory)
+        self._mean = occupancy if self._mean is None else self._mean.towards(occupancy, share)
+        return self._utility.pseudo_reward(self._mean)
+
+    def state(self) -> dict[str, Any]:
+        return {"count": self._count, "mean": self._mean and asdict(self._mean)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._count, self._mean = state["count"], state["mean"] and Occupancy(**state["mean"])
+
+
+class SaddlePoint:
+    """The z half of Algorithm 1: projected stochastic descent on ``V(theta; z) - F*(z)`` (update B.1).
+
+    Each term of the utility has its own dual variable. The sampled indicator of B.1 is replaced by its mean
+    over a batch, with step t weighted by ``gamma ** t``, which also carries the occupancy's true mass.
+    The step sizes are AdaGrad's, since the conjugate's curvature spans orders of magnitude across states.
+
+    Args:
+        memory: How much of the past gradients' squares is kept at each step: 1 for a fixed policy.
+    """
+
+    def __init__(self, utility: Utility, memory: float) -> None:
+        self._terms: list[tuple[float, DualUtility]] = []
+        for weight, part in utility.terms:
+            if not isinstance(part, DualUtility):
+                raise ValueError(
+                    f"The saddle-point estimator needs a conjugate, and {part!r} has none. "
+                    'Use estimator="plug_in".'
+                )
+            self._terms.append((weight, part))
+        self._memory = memory
+        self._duals: list[Any] = []
+        self._squares: list[Any] = [0.0] * len(self._terms)
+
+    def update(self, occupancy: Occupancy) -> PseudoReward:
+        """The z from before this estimate, which is then independent of the batch that it is used on."""
+        if not self._duals:
+            self._duals = self._first_duals(occupancy)
+        z = PseudoReward()
+        for i, (weight, part) in enumerate(self._terms):
+            y = self._duals[i]
+            z += weight * part.lift(y, occupancy)
+            direction = part.statistic(occupancy) - part.conjugate_slope(y, occupancy)
+            self._squares[i] = self._memory * self._squares[i] + np.square(direction)
+            step = part.dual_unit(y) * part.dual_step(direction, np.sqrt(self._squares[i]) + 1e-12)
+            self._duals[i] = part.project(y - _DUAL_STEP * step, occupancy)
+        return z
+
+    def _first_duals(self, occupancy: Occupancy) -> list[Any]:
+        """The paper's start, z = 0, is outside most conjugates' domains. Start at the first batch's slope."""
+        everywhere = occupancy.measure + 0.01 * np.abs(occupancy.measure).mean()
+        smoothed = Occupancy(**{**vars(occupancy), "measure": everywhere})
+        return [part.slope(part.statistic(smoothed), smoothed) for _, part in self._terms]
+
+    def state(self) -> dict[str, Any]:
+        return {"duals": list(self._duals), "squares": list(self._squares)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._duals, self._squares = list(state["duals"]), list(state["squares"])

@@ -1,0 +1,46 @@
+"""The paper's utilities, and their form in a saved file."""
+
+from typing import Any
+
+from agents.vpg.utilities.base import DualUtility, Sum, Utility, UtilityLike, as_utility
+from agents.vpg.utilities.exploration import Entropy, LeastEigenvalue
+from agents.vpg.utilities.imitation import KL, Hellinger, TotalVariation
+from agents.vpg.utilities.totals import LogBarrier, Penalty, Reward
+
+__all__ = [
+    "KL",
+    "DualUtility",
+    "Entropy",
+    "Hellinger",
+    "LeastEigenvalue",
+    "LogBarrier",
+    "Penalty",
+    "Reward",
+    "TotalVariation",
+    "Utility",
+    "UtilityLike",
+    "as_utility",
+    "decode",
+    "encode",
+]
+
+_BUILT_IN: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (Reward, LogBarrier, Penalty, Entropy, LeastEigenvalue, KL, TotalVariation, Hellinger)
+}
+
+
+def encode(utility: Utility) -> list[dict[str, Any]] | None:
+    """The utility as arrays and JSON values; None if a part of it is the user's own."""
+    stored = []
+    for weight, part in utility.terms:
+        if not (isinstance(part, DualUtility) and type(part) in _BUILT_IN.values()):
+            return None
+        stored.append({"kind": type(part).__name__, "weight": weight, "arguments": part.arguments()})
+    return stored
+
+
+def decode(stored: list[dict[str, Any]]) -> Utility:
+    """The inverse of :func:`encode`."""
+    terms = [(term["weight"], _BUILT_IN[term["kind"]](**term["arguments"])) for term in stored]
+    return terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else Sum(terms)

@@ -1,0 +1,133 @@
+"""Utilities that spread a policy out: entropy and feature coverage (Example 2.2)."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from agents.core import checks
+from agents.vpg.occupancy import Occupancy, PseudoReward
+from agents.vpg.simplex import project_to_simplex
+from agents.vpg.utilities.base import DualUtility, cvxpy, over_measure, real_array
+
+LEAST_SHARE = 1e-12
+"""Gradients treat a smaller share of time as this one, which bounds them (the paper's l_F)."""
+
+
+class OfShares(DualUtility):
+    """A function of ``p``, the share of time in each state (``over="states"``) or pair (``"pairs"``)."""
+
+    _over: str
+
+    def statistic(self, occupancy: Occupancy) -> Any:
+        shares = occupancy.states if self._over == "states" else occupancy.pairs
+        if isinstance(shares, np.ndarray) and shares.min() < -1e-9:
+            raise ValueError(f"{self!r} needs features that are never negative, such as Bins.")
+        return shares
+
+    def lift(self, y: Any, like: Occupancy) -> PseudoReward:
+        return PseudoReward(like.scale * y.reshape(over_measure(repr(self), y.shape, like)))
+
+
+class Entropy(OfShares):
+    """``-sum(p * log(p))``, where p is the share of time in each state (2.7).
+
+    States in which the agent never acts, such as holes, add nothing.
+
+    Args:
+        over: ``"states"``, or ``"pairs"`` for the entropy of states and actions together.
+    """
+
+    def __init__(self, over: str = "states") -> None:
+        self._over = checks.choice("value of over", over, ("states", "pairs"))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"over": self._over}
+
+    def function(self, u: Any, like: Occupancy) -> float:
+        return entr(np.maximum(u, 0)).sum()
+
+    def slope(self, u: Any, like: Occupancy) -> np.ndarray:
+        return -np.log(np.maximum(u, LEAST_SHARE)) - 1
+
+    def conjugate(self, y: Any, like: Occupancy) -> float:
+        return -np.exp(-y - 1).sum()
+
+    def conjugate_slope(self, y: Any, like: Occupancy) -> np.ndarray:
+        return np.exp(-y - 1)
+
+    def project(self, y: Any, like: Occupancy) -> np.ndarray:
+        return np.minimum(y, self.slope(0.0, like))
+
+    def expression(self, occupancy: Occupancy) -> Any:
+        return cvxpy().entr(self.statistic(occupancy)).sum()
+
+
+class LeastEigenvalue(DualUtility):
+    """The least eigenvalue of ``sum(measure * outer(phi, phi))``, the features' covariance (2.8).
+
+    It is 0 for every policy if some direction shows only in states where the agent never acts. Where the
+    eigenvalue repeats, the gradient is the mean over its eigenspace, a supergradient by B.4.
+
+    Args:
+        features: phi, of shape (states, d) or (states, actions, d). Without them the measure itself is
+            taken as the covariance, which suits a feature map that returns outer products.
+    """
+
+    def __init__(self, features: Any = None) -> None:
+        self._features = None if features is None else real_array("features", features, (2, 3))
+
+    def arguments(self) -> dict[str, Any]:
+        return {"features": self._features}
+
+    def _rows(self, features: np.ndarray, occupancy: Occupancy) -> tuple[Any, np.ndarray]:
+        """The visits and the features, with one row for each state or pair."""
+        over_measure("The array of features", features.shape[:-1], occupancy)
+        visits = occupancy.measure if features.ndim == 3 else occupancy.states / occupancy.scale
+        return visits.flatten(order="C"), features.reshape(-1, features.shape[-1])
+
+    def statistic(self, occupancy: Occupancy) -> np.ndarray:
+        if self._features is not None:
+            visits, rows = self._rows(self._features, occupancy)
+            return (rows.T * visits) @ rows
+        measure = occupancy.measure
+        if measure.ndim != 2 or len(measure) != measure.shape[1] or not np.allclose(measure, measure.T):
+            raise ValueError("LeastEigenvalue needs features, or a feature map that returns outer products.")
+        return measure
+
+    def lift(self, y: Any, like: Occupancy) -> PseudoReward:
+        if self._features is None:
+            return PseudoReward(y)
+        table = ((self._features @ y) * self._features).sum(axis=-1)
+        return PseudoReward(table.reshape(over_measure("The array of features", table.shape, like)))
+
+    def function(self, u: Any, like: Occupancy) -> float:
+        return np.linalg.eigvalsh(u)[0]
+
+    def slope(self, u: Any, like: Occupancy) -> np.ndarray:
+        values, vectors = np.linalg.eigh(u)
+        least = vectors[:, values <= values[0] + 1e-12 * abs(values[-1])]
+        return least @ least.T / least.shape[1]
+
+    def conjugate(self, y: Any, like: Occupancy) -> float:
+        return 0.0
+
+    def conjugate_slope(self, y: Any, like: Occupancy) -> np.ndarray:
+        return np.zeros_like(y)
+
+    def project(self, y: Any, like: Occupancy) -> np.ndarray:
+        """The conjugate is finite on the positive semidefinite matrices of trace 1."""
+        values, vectors = np.linalg.eigh(y)
+        return (vectors * project_to_simplex(values)) @ vectors.T
+
+    def dual_step(self, direction: Any, spread: Any) -> Any:
+        """One step size for all entries, since the projection is exact only in the Euclidean metric."""
+        return direction / np.sqrt(np.square(spread).sum())
+
+    def expression(self, occupancy: Occupancy) -> Any:
+        if self._features is None:
+            raise ValueError("On a finite task LeastEigenvalue needs features.")
+        visits, rows = self._rows(self._features, occupancy)
+        size = rows.shape[1]
+        products = (rows[:, :, None] * rows[:, None, :]).reshape(len(rows), -1)
+        return cvxpy().lambda_min((products.T @ visits).reshape((size, size), order="C"))
