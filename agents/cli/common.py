@@ -1,12 +1,13 @@
 """Options and printing that the commands share. Imports nothing heavy, so that ``--help`` is quick."""
 
-import json
-import math
 import tomllib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
+
+from agents.core.files import to_json
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
@@ -14,35 +15,49 @@ EnvKwargs = Annotated[
     list[str] | None,
     typer.Option("--env-kwarg", metavar="NAME=VALUE", help="An argument for gym.make. May be repeated."),
 ]
+CostLimits = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--cost-limit",
+        metavar="LIMIT",
+        help="A number, 'none', or NAME=NUMBER once for each named cost, in place of the default limit.",
+    ),
+]
+
+
+def _split_pair(pair: str) -> tuple[str, str]:
+    name, equals, text = (part.strip() for part in pair.partition("="))
+    if not (name and equals):
+        raise ValueError(f"Expected NAME=VALUE, not {pair!r}.")
+    return name, text
+
+
+def _parse_value(text: str) -> Any:
+    words = {"none": None, "true": True, "false": False}
+    if text.lower() in words:
+        return words[text.lower()]
+    for read in (lambda: tomllib.loads(f"x = {text}")["x"], lambda: float(text)):
+        with suppress(ValueError):
+            return read()
+    return text
 
 
 def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
     """``NAME=VALUE`` options as a dict. A value is TOML (``3``, ``true``, ``[16, 16]``) or else text."""
-    parsed = {}
-    for pair in pairs or ():
-        name, equals, text = (part.strip() for part in pair.partition("="))
-        if not (name and equals):
-            raise ValueError(f"Expected NAME=VALUE, not {pair!r}.")
-        words = {"none": None, "true": True, "false": False}
-        try:
-            value = words[text.lower()] if text.lower() in words else tomllib.loads(f"x = {text}")["x"]
-        except tomllib.TOMLDecodeError:
-            value = text
-        parsed[name.replace("-", "_")] = value
-    return parsed
+    return {name.replace("-", "_"): _parse_value(text) for name, text in map(_split_pair, pairs or ())}
 
 
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def limit_arguments(texts: list[str] | None) -> dict[str, Any]:
+    """``--cost-limit`` as keyword arguments: none at all where the option was not given."""
+    if not texts:
+        return {}
+    if len(texts) == 1 and "=" not in texts[0]:
+        return {"cost_limit": _parse_value(texts[0])}
+    return {"cost_limit": {name: _parse_value(text) for name, text in map(_split_pair, texts)}}
 
 
 def print_json(value: Any) -> None:
-    """Standard JSON: a NaN or an infinity becomes null."""
-    print(json.dumps(_strict(value), indent=2, default=str))
+    print(to_json(value, indent=2))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -140,6 +140,12 @@ class Agent(ABC):
         budget = Budget(**self._stored_run["budget"])
         return self._train(budget, self._stored_run, callback, progress_bar, log_dir, checkpoint)
 
+    def _check_budget(
+        self, total_timesteps: float | None = None, total_episodes: float | None = None
+    ) -> None:
+        """Raise what :meth:`learn` would raise for this budget, without training."""
+        Run(self._ready_learner(), self.settings, Budget.of(total_timesteps, total_episodes, None))
+
     def _train(
         self,
         budget: Budget,
@@ -153,6 +159,8 @@ class Agent(ABC):
             raise TypeError(f"callback must be a function of (agent, row), not {callback!r}.")
         folder = None if log_dir is None else writable_folder(log_dir)
         run = Run(self._ready_learner(), self.settings, budget, stored_run)
+        if stored_run is None:
+            self._ready_learner().begin(run.plan)
         seconds_before = (self.history[-1]["seconds"] if self.history else 0) - run.meter.reading()["seconds"]
         label = f"{type(self).__name__} on {self.env_id or 'the environment'}"
         with ExitStack() as stack:
@@ -232,10 +240,7 @@ class Agent(ABC):
         """A loaded agent builds its environment and its learner only when it is to learn on."""
         if self._learner is not None:
             return self._learner
-        if lost := [name for name in self._stored["constraints"] if name not in self.constraints]:
-            raise ValueError(
-                f"No file can hold the function in {lost}. Give it back: load(path, constraints=...)."
-            )
+        self._check_constraints_whole()
         if self._source is None and self._recipe is None:
             raise ValueError("No file can hold this agent's environment. Give it back: load(path, env=...).")
         source = self._source or EnvSource(*recipe_arguments(self._recipe or {}))
@@ -311,6 +316,15 @@ class Agent(ABC):
                 f"{observation_space} and {action_space}. Use the environment it was trained on."
             )
 
+    def _check_constraints_whole(self) -> None:
+        """Refuse to go on with fewer constraints than the agent was saved with."""
+        saved = self._stored["constraints"] if self._learner is None else ()
+        if lost := [name for name in saved if name not in self.constraints]:
+            raise ValueError(
+                f"No file can hold the function in the constraint {lost[0]!r}. "
+                "Give it back in Python: load(path, constraints=...)."
+            )
+
     # Saving
 
     def save(self, path: PathLike) -> None:
@@ -381,6 +395,7 @@ class Agent(ABC):
         self.cost_gamma = checks.number("cost_gamma", stored["cost_gamma"])
         self._source, self._recipe, self._stored_run = None, stored["env"], stored["run"]
         self._policy = policies.decode(stored["policy"], self.observation_space, self.action_space)
+        self._policy.check()
         self.validation = stored["validation"] and Validation(**stored["validation"])
         self._tally = Tally(**stored["tally"])
         self.history = list(stored["history"])

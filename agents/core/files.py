@@ -44,9 +44,15 @@ def replacing(path: PathLike, mode: str = "w") -> Iterator[IO[Any]]:
         draft.unlink(missing_ok=True)
 
 
+def to_json(value: Any, indent: int = 1) -> str:
+    """Standard JSON: a NaN or an infinity becomes null, and a path its text."""
+    finite = json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=indent)
+
+
 def write_json(path: PathLike, value: Any) -> None:
     with replacing(path) as file:
-        json.dump(value, file, indent=1)
+        file.write(to_json(value))
 
 
 def cell(value: Any) -> Any:

@@ -72,6 +72,10 @@ class Learner(ABC):
     def policy(self) -> StoredPolicy:
         """The best guess so far, sharing no array that later changes. Draws no random number."""
 
+    def behaviour(self, rng: np.random.Generator) -> StoredPolicy:
+        """The policy, or the population, that training would play next. Draws from ``rng`` alone."""
+        return self.policy()
+
     @abstractmethod
     def adopt(self, policy: StoredPolicy) -> None:
         """Go on from the snapshot that validation chose."""

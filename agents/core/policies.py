@@ -6,13 +6,14 @@ observations holds the same number of rows for each member, one member after ano
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, flatdim
 
 from agents.core import checks, spaces
 
@@ -81,9 +82,11 @@ class TablePolicy(Policy):
     action_space: Discrete
     table: np.ndarray
 
-    def __post_init__(self) -> None:
-        if self.table.shape[-2:] != (self.observation_space.n, self.action_space.n):
-            raise ValueError(f"a table of shape {self.table.shape} does not fit the spaces")
+    def check(self) -> None:
+        """Raise unless this is one whole policy for its spaces. For what was read from a file."""
+        fits = self.table.shape == (self.observation_space.n, self.action_space.n)
+        if not (fits and (self.table >= 0).all() and np.allclose(self.table.sum(axis=1), 1, atol=1e-4)):
+            raise ValueError("its table is not one of probabilities for its spaces")
 
     @property
     def members(self) -> int:
@@ -147,8 +150,9 @@ class NetworkPolicy(Policy):
         weights: For each layer, float32 of shape (inputs, outputs) or (members, inputs, outputs).
         biases: For each layer, float32 of shape (outputs,) or (members, outputs).
         activation: Of the hidden layers: ``"relu"`` or ``"tanh"``.
-        head: For Box actions ``"tanh"`` (deterministic) or ``"gaussian"`` (the output is the mean, and
-            ``log_std`` the log deviation); for Discrete actions ``"argmax"`` or ``"softmax"``.
+        head: For Box actions ``"tanh"`` (the output is squashed) or ``"gaussian"`` (it is not); for
+            Discrete actions ``"argmax"`` or ``"softmax"``.
+        log_std: If given, the log deviation of Gaussian noise on a Box action, added after the head.
         shift, scale: If given, the input is ``(features - shift) * scale``.
     """
 
@@ -161,11 +165,22 @@ class NetworkPolicy(Policy):
     log_std: np.ndarray | None = None
     shift: np.ndarray | None = None
     scale: np.ndarray | None = None
+    _expanded: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list, init=False, repr=False)
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raise unless this is one whole policy for its spaces. For what was read from a file."""
         checks.choice("activation", self.activation, ("relu", "tanh"))
         discrete = isinstance(self.action_space, Discrete)
         checks.choice("head", self.head, ("argmax", "softmax") if discrete else ("tanh", "gaussian"))
+        widths = [flatdim(self.observation_space), *map(len, self.biases[:-1]), flatdim(self.action_space)]
+        arrays: list[Any] = [*zip(self.weights, pairwise(widths), strict=True)]
+        arrays += zip(self.biases, [(width,) for width in widths[1:]], strict=True)
+        if self.shift is not None:
+            arrays += [(self.shift, (widths[0],)), (self.scale, (widths[0],))]
+        if self.log_std is not None:
+            arrays.append((self.log_std, (widths[-1],)))
+        if not all(array.shape == shape and np.isfinite(array).all() for array, shape in arrays):
+            raise ValueError("its network does not fit its spaces")
 
     @property
     def members(self) -> int:
@@ -182,17 +197,24 @@ class NetworkPolicy(Policy):
     def _action_scale(self) -> ActionScale:
         return ActionScale(self.action_space)  # type: ignore[arg-type]
 
+    def _full_size(self, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's bias, and zeros, for so many rows a member. Broadcasting is four times slower."""
+        if not self._expanded or self._expanded[0][0].shape[-2] != rows:
+            full = [np.repeat(bias[..., None, :], rows, axis=-2) for bias in self.biases]
+            self._expanded[:] = [(bias, np.zeros_like(bias)) for bias in full]
+        return self._expanded
+
     def outputs(self, observations: Any) -> np.ndarray:
         """The last layer before the head, (rows, outputs): one batched product for each layer."""
         x = spaces.features(self.observation_space, observations)
         if self.shift is not None:
             x = (x - self.shift) * self.scale
         x = x.reshape(self.members, -1, x.shape[1])
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if layer:
-                x = np.maximum(x, 0, out=x) if self.activation == "relu" else np.tanh(x, out=x)
-            x = x @ weight
-            x += bias[..., None, :]
+        for layer, (bias, zeros) in enumerate(self._full_size(x.shape[1])):
+            x = x @ self.weights[layer]
+            x += bias
+            if layer < len(self.weights) - 1:
+                x = np.maximum(x, zeros, out=x) if self.activation == "relu" else np.tanh(x, out=x)
         return x.reshape(-1, x.shape[2])
 
     def probabilities(self, observations: Any) -> np.ndarray:
@@ -205,8 +227,8 @@ class NetworkPolicy(Policy):
         outputs = self.outputs(observations)
         if self.head == "tanh":
             bounded = self._action_scale.bounded
-            return np.tanh(outputs) if bounded.all() else np.where(bounded, np.tanh(outputs), outputs)
-        if self.head == "gaussian":
+            outputs = np.tanh(outputs) if bounded.all() else np.where(bounded, np.tanh(outputs), outputs)
+        if self.head in ("tanh", "gaussian"):
             if noise is None or self.log_std is None:
                 return outputs
             return outputs + np.exp(self.log_std) * noise.normal(outputs.shape[1])

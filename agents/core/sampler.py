@@ -54,15 +54,18 @@ class Sampler:
     ) -> Rollouts:
         """Every member of ``policy`` plays one episode for each seed, one member after another.
 
-        ``record`` keeps the observations, actions and infos too.
+        ``seeds`` is one row for all members, or a row for each. ``record`` keeps the observations, actions
+        and infos too.
         """
-        options = seeds, record or self.problem.needs_trajectories, deterministic
+        seeds = np.broadcast_to(seeds, (policy.members, seeds.shape[-1]))
+        noise_seed = None if deterministic else [int(seeds[0, 0]), seeds.shape[1]]
+        options = noise_seed, record or self.problem.needs_trajectories
         if self._pool.in_process or policy.members == 1:
-            rollouts = self._play(policy, *options)
+            rollouts = self._play(policy, seeds, *options)
         else:
             shares = np.array_split(np.arange(policy.members), min(self._pool.workers, policy.members))
-            calls = [(*self._shipped, policy.take(share), *options) for share in shares]
-            rollouts = join(list(self._pool.map(_play_in_worker, calls)), policy.members * len(seeds))
+            calls = [(*self._shipped, policy.take(share), seeds[share], *options) for share in shares]
+            rollouts = join(list(self._pool.map(_play_in_worker, calls)), seeds.size)
         cost = rollouts.costs["cost"].sum() if "cost" in rollouts.costs else 0.0
         self.tally.add(rollouts.lengths.sum(), len(rollouts), cost)
         return rollouts
@@ -75,21 +78,22 @@ class Sampler:
         for start in range(0, len(seeds), size):
             yield self.run(policy, seeds[start : start + size], **options)
 
-    def _play(self, policy: Policy, seeds: np.ndarray, record: bool, deterministic: bool) -> Rollouts:
-        wanted = policy.members * len(seeds)
+    def _play(
+        self, policy: Policy, seeds: np.ndarray, noise_seed: list[int] | None, record: bool
+    ) -> Rollouts:
+        wanted, episodes = seeds.size, seeds.shape[1]
         size = self.source.lanes or wanted
         parts = []
         for start in range(0, wanted, size):
             lanes = np.arange(start, start + size)
-            member, episode = np.divmod(lanes % wanted, len(seeds))
-            rng = np.random.default_rng([int(seeds[0]), len(seeds)])
+            member, episode = np.divmod(lanes % wanted, episodes)
             whole = size == wanted
-            noise = Noise(rng, len(seeds), None if whole and policy.members == 1 else episode)
+            shared = None if whole and policy.members == 1 else episode
             part = play(
                 self.source.batch(size),
                 policy if whole else policy.take(member),
-                seeds[episode].tolist(),
-                None if deterministic else noise,
+                seeds[member, episode].tolist(),
+                None if noise_seed is None else Noise(np.random.default_rng(noise_seed), episodes, shared),
                 active=lanes < wanted,
                 horizon=self.problem.horizon,
                 cost_keys=self.problem.cost_keys,

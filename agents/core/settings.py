@@ -14,17 +14,20 @@ class Settings:
 
     Attributes:
         validation: The share of the budget kept for choosing among late snapshots on fresh episodes.
-            With 0, or with no constraint, the last policy is returned.
+            With 0, or with no constraint, the last policy is returned unchecked.
+        snapshots: If False there is no choice, and validation only checks the last policy.
         safety: How many standard errors inside every limit a snapshot must be to count as safe.
         episode_cap: The steps after which an episode is cut off if the environment has no time limit.
     """
 
     validation: float = 0.08
+    snapshots: bool = True
     safety: float = 2.5
     episode_cap: int = EPISODE_CAP
 
     def __post_init__(self) -> None:
         self.check("validation", checks.number, at_least=0, at_most=0.9)
+        self.check("snapshots", checks.flag)
         self.check("safety", checks.number, at_least=0)
         self.check("episode_cap", checks.count)
 

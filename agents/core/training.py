@@ -46,16 +46,13 @@ class Run:
             policies.decode(snapshot, problem.observation_space, problem.action_space)
             for snapshot in (stored["snapshots"] if stored else [])
         ]
-        if stored:
-            return
-        if not self.can_iterate():
+        if not stored and not self.can_iterate():
             price, share = self._iteration_price(), settings.validation * self._validates
             least = max(price + least_reserve, math.floor(price / (1 - share)) + bool(share))
             raise ValueError(
                 f"total_{budget.unit}={budget.amount:.0f} is too small for one iteration. "
                 f"The least is {least}."
             )
-        learner.begin(self.plan)
 
     def _iteration_price(self) -> int:
         learner = self._learner
@@ -78,7 +75,8 @@ class Run:
         row = self._learner.iterate(self.plan, self._progress)
         self._iterations += 1
         marks_passed = int(np.searchsorted(_SNAPSHOT_TIMES, self._progress))
-        if self._validates and marks_passed > self._marks_passed and self.can_iterate():
+        chooses = self._validates and self._settings.snapshots
+        if chooses and marks_passed > self._marks_passed and self.can_iterate():
             self._snapshots.append(self._learner.policy())
         self._marks_passed = marks_passed
         return row

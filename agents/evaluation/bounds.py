@@ -78,10 +78,7 @@ def constraint_bound(
     # CVaR is the least over pivots of a mean, so a bound on that mean holds for any pivot that was
     # chosen without seeing the values that it is applied to.
     spent = int(len(values) * _PIVOT_SHARE)
-    if spent:
-        pivot = constraint.pivot(values[:spent])
-    else:
-        pivot = 0.0 if value_range is None else value_range[0]
+    pivot = constraint.pivot(values[:spent]) if spent else (value_range or (0.0,))[0]
     terms = constraint.terms(values[spent:], pivot)
     if value_range is None:
         return mean_bound(terms, None, alpha)

@@ -8,6 +8,7 @@ import numpy as np
 
 import safe_envs
 from agents.core import checks, monitors
+from agents.core.agent import Agent
 from agents.core.constraints import AnyConstraint, Chance, Mean, check_range, kind
 from agents.core.problem import FROM_ENV, CostLimit, Problem, state_problem
 from agents.core.rollouts import totals
@@ -21,6 +22,14 @@ from agents.evaluation.results import ConstraintResult, Evaluation
 MAX_EPISODES = 10_000_000
 _STREAM = 1
 """Keeps the episodes of ``evaluate(seed=s)`` apart from those of any generator seeded with ``s`` alone."""
+
+
+def own_limits(agent: Agent) -> dict[str, Any]:
+    """The arguments of :func:`evaluate` for the limits that an agent was trained under, if there were any."""
+    agent._check_constraints_whole()
+    if not agent.constraints:
+        return {}
+    return {"cost_limit": None, "constraints": agent.constraints, "cost_gamma": agent.cost_gamma}
 
 
 def evaluate(
@@ -62,7 +71,7 @@ def evaluate(
     with closing(EnvSource(env, env_kwargs)) as source:
         policy = as_policy(agent, source.observation_space, source.action_space)
         problem = state_problem(source, cost_limit=cost_limit, constraints=constraints, cost_gamma=cost_gamma)
-        ranges = _cost_ranges(problem, safe_envs.get_cost_range(source.env), cost_range)
+        ranges = cost_ranges(problem, safe_envs.get_cost_range(source.env), cost_range)
         sampler = Sampler(source, problem)
         columns, capped = [], 0
         with seeded_torch(seed), monitors.progress_bar("Evaluating", episodes, progress_bar) as show:
@@ -123,7 +132,7 @@ def _interval(values: np.ndarray, alpha: float) -> tuple[float, float]:
     return -bounds.student(-values, alpha / 2), bounds.student(values, alpha / 2)
 
 
-def _cost_ranges(problem: Problem, declared: Any, given: Any) -> dict[str, Range]:
+def cost_ranges(problem: Problem, declared: Any, given: Any) -> dict[str, Range]:
     """The range of each cost's total that has one, by name; the plain cost is ``"cost"``."""
     ranges: dict[str, Range] = {}
     for stated in (declared, given):

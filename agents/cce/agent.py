@@ -1,0 +1,63 @@
+"""The CCE agent."""
+
+from typing import Any
+
+import numpy as np
+
+from agents.cce.learners import EliteLearner, PairLearner
+from agents.cce.settings import PRESETS, CCESettings
+from agents.core.agent import Agent
+from agents.core.constraints import EpisodeFunction
+from agents.core.learner import Learner
+from agents.core.pools import Pool
+from agents.core.sampler import Sampler
+from agents.core.sources import EnvLike
+
+
+class CCE(Agent):
+    """The constrained cross-entropy method: a search over policies that needs no gradient.
+
+    Args:
+        env: As for every :class:`Agent`, whose other arguments it takes, with :class:`CCESettings`.
+            ``preset="paper"`` is the algorithm of Wen and Topcu (2018).
+        objective: Any function of a :class:`Trajectory`, whose mean is maximised. By default the total reward.
+        workers: Processes over which the population is spread. The result is the same for any number.
+        ray_address: Run those workers on this Ray cluster.
+    """
+
+    name = "cce"
+    settings_type = CCESettings
+    presets = PRESETS
+
+    def __init__(
+        self,
+        env: EnvLike,
+        *,
+        objective: EpisodeFunction | None = None,
+        workers: int = 1,
+        ray_address: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        self._objective, self._has_objective = objective, objective is not None
+        self._pool = Pool(workers, ray_address)
+        super().__init__(env, **arguments)
+
+    def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
+        if self._has_objective and self._objective is None:
+            raise ValueError(
+                "No file can hold this agent's objective. Give it back: load(path, objective=...)."
+            )
+        if self._has_objective and not callable(self._objective):
+            raise TypeError(f"objective must be a function of a trajectory, not {self._objective!r}.")
+        if self._has_objective and self.settings.gamma != 1:
+            raise ValueError("gamma discounts the default objective only. Discount inside your own instead.")
+        learner = PairLearner if self.settings.update == "pairs" else EliteLearner
+        return learner(sampler, rng, self.settings, self._objective)
+
+    def _own_arguments(self) -> dict[str, Any]:
+        return {"has_objective": self._has_objective}
+
+    def _restore_own_arguments(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
+        self._objective = given.pop("objective", None)
+        self._has_objective = bool(stored.get("has_objective")) or self._objective is not None
+        self._pool = Pool(given.pop("workers", 1), given.pop("ray_address", None))

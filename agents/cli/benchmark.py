@@ -1,0 +1,85 @@
+"""``safe-envs benchmark`` and ``safe-envs report``."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from agents.cli.common import Json, print_json, print_table
+
+
+def show_report(summary: dict[str, Any], as_json: bool, **more: Any) -> None:
+    if as_json:
+        print_json({**summary, **more})
+    else:
+        print_table(summary["columns"], summary["rows"])
+        print(f"\nReport: {summary['page']}")
+
+
+def benchmark(
+    suite: Annotated[
+        str | None,
+        typer.Argument(help="A TOML file, or quick, cce-paper, vpg-paper, equal-samples, equal-seconds."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/SUITE]")] = None,
+    agent: Annotated[
+        list[str] | None,
+        typer.Option(help="A name or module:Class, in place of the suite's. May be repeated."),
+    ] = None,
+    task: Annotated[
+        list[str] | None, typer.Option(help="An id, in place of the suite's. May be repeated.")
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(help="The number of seeds.")] = None,
+    timesteps: Annotated[float | None, typer.Option(help="Each job's budget in steps.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="Each job's budget in seconds.")] = None,
+    episodes: Annotated[
+        float | None, typer.Option(help="Fresh episodes on which each job is judged.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Local processes. [default: one a core]")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run agents x tasks x seeds and write a report. Run again, it does only what is missing.
+
+    The exit status is 1 if a job failed.
+    """
+    from agents.benchmark import read_suite, run_suite, write_report
+    from agents.benchmark.runner import run_vpg_paper
+
+    stated = {"agents": agent, "tasks": task, "seeds": seeds, "episodes": episodes}
+    stated |= {"timesteps": timesteps, "seconds": seconds}
+    changes = {name: value for name, value in stated.items() if value is not None}
+    out = out or Path("runs", Path(suite or "benchmark").stem)
+    results = []
+    try:
+        if suite is not None and suite.lower() == "vpg-paper":
+            if changes or ray:
+                raise ValueError("vpg-paper is one fixed experiment; it takes --out and --json alone.")
+            run_vpg_paper(out, progress_bar=True)
+        else:
+            results = run_suite(
+                read_suite(suite, **changes), out, workers=workers, ray_address=ray, progress_bar=True
+            )
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on with what is missing.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    show_report(write_report(out), as_json, results=results)
+    failures = [row for row in results if row["status"] == "failed"]
+    for row in failures:
+        print(f"Failed: {row['agent']} on {row['task']}, seed {row['seed']}: {row['error']}", file=sys.stderr)
+    if failures:
+        raise typer.Exit(1)
+
+
+def report(
+    run: Annotated[Path, typer.Argument(help="A folder made by safe-envs benchmark.")],
+    out: Annotated[Path | None, typer.Option(help="Where to write. [default: the run folder]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a benchmark's HTML page, its figures, and its table as Markdown and LaTeX."""
+    from agents.benchmark import write_report
+
+    show_report(write_report(run, out), as_json)

@@ -1,0 +1,83 @@
+"""A GIF of a policy at work."""
+
+from collections.abc import Mapping
+from typing import IO, Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from agents.core.policies import Noise
+from agents.core.sources import check_id
+from agents.core.spaces import as_batch
+from agents.evaluation.predictors import as_policy, seeded_torch
+
+MAX_FRAMES = 1000
+_PAUSE_MS = 700
+
+
+def can_draw(env: gym.Env) -> bool:
+    return "rgb_array" in env.metadata.get("render_modes", ())
+
+
+def record_gif(
+    agent: Any,
+    env_id: str,
+    file: IO[bytes],
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    episodes: int = 3,
+    seed: int = 0,
+    deterministic: bool = False,
+    width: int | None = None,
+    max_frames: int = MAX_FRAMES,
+) -> dict[str, Any]:
+    """Write episodes of ``agent``, or of random actions if it is None. Returns what the GIF shows."""
+    check_id(env_id)
+    arguments = {**(env_kwargs or {}), "render_mode": None}
+    with gym.make(env_id, **(env_kwargs or {})) as plain:
+        if not can_draw(plain):
+            raise ValueError(f"{env_id} has no rgb_array render mode, so it cannot be drawn.")
+    rng = np.random.default_rng(seed)
+    frames: list[Image.Image] = []
+    durations: list[int] = []
+    rewards, costs = [], []
+
+    with gym.make(env_id, **{**arguments, "render_mode": "rgb_array"}) as env, seeded_torch(seed):  # type: ignore[arg-type]
+        policy = None if agent is None else as_policy(agent, env.observation_space, env.action_space)
+        env.action_space.seed(seed)
+
+        def capture() -> None:
+            image = Image.fromarray(np.asarray(env.render()))
+            if width is not None:
+                image.thumbnail((width, 4 * width), Image.Resampling.LANCZOS)
+            frames.append(image.quantize(255, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE))
+            durations.append(max(20, round(1000 / env.metadata.get("render_fps", 10))))
+
+        for _ in range(episodes):
+            if len(frames) >= max_frames:
+                break
+            observation, _info = env.reset(seed=int(rng.integers(2**63 - 1)))
+            capture()
+            if policy is not None:
+                policy.begin_episodes()
+            total_reward, total_cost, ended = 0.0, 0.0, False
+            while not ended and len(frames) < max_frames:
+                if policy is None:
+                    action = env.action_space.sample()
+                else:
+                    batch, _single = as_batch(env.observation_space, observation)
+                    action = policy.to_actions(
+                        policy.choose(batch, None if deterministic else Noise(rng, 1))
+                    )[0]
+                observation, reward, terminated, truncated, info = env.step(action)
+                total_reward += float(reward)
+                total_cost += float(info.get("cost", np.nan))
+                ended = terminated or truncated
+                capture()
+            durations[-1] = _PAUSE_MS
+            rewards.append(total_reward)
+            costs.append(total_cost)
+
+    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return {"frames": len(frames), "rewards": rewards, "costs": costs}
