@@ -29,7 +29,7 @@ class LaneEnv(gym.Env, ABC):
         _checks.choice("render_mode", render_mode, [None, *self.metadata["render_modes"]])
         self.render_mode = render_mode
         self.cost_limit = None if cost_limit is None else _checks.number("cost_limit", cost_limit)
-        self._lanes = np.zeros(1, dtype)
+        self._lanes: np.ndarray = np.zeros(1, dtype)
         self._seeded_by: np.random.Generator | None = None
         self._started = False
         self._window = Window()
@@ -103,7 +103,7 @@ class LaneVectorEnv(VectorEnv, ABC):
         if max_episode_steps not in (None, -1):
             self._max_steps = _checks.integer("max_episode_steps", max_episode_steps, 1, NO_TIME_LIMIT)
         self._spec: EnvSpec | None = None
-        self._lanes = np.zeros(self.num_envs, single._lanes.dtype)
+        self._lanes: np.ndarray = np.zeros(self.num_envs, single._lanes.dtype)
         self._lanes["seed"] = np.random.default_rng().integers(2**63, size=self.num_envs)
         self._started = False
 

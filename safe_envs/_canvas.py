@@ -87,7 +87,7 @@ class Canvas:
             self.polygon(placed([(r * math.cos(a), r * math.sin(a)) for r, a in lengths], centre), colour)
 
     def text(self, words: str, at: Point, size: float, colour: Colour, anchor: str = "midleft") -> None:
-        """One line of text. ``anchor`` names the point of its box that lies ``at``, as ``pygame.Rect`` does."""
+        """One line of text. ``anchor`` is the point of its ``pygame.Rect`` that lies ``at``."""
         pygame.font.init()  # each time, since any other environment may shut pygame down
         picture = pygame.font.Font(None, _fine(size)).render(words, True, colour)
         self._surface.blit(picture, picture.get_rect(**{anchor: [*map(_fine, at)]}))

@@ -1,4 +1,4 @@
-"""Gymnasium's ``info`` in its vector form: an array for each key, and under ``_key`` the lanes that have it."""
+"""A vector environment's ``info``: an array for each key, and under ``_key`` the lanes that have it."""
 
 from __future__ import annotations
 

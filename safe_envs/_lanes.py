@@ -60,7 +60,7 @@ def bits(seed: np.uint64, index: Any) -> np.uint64:
 
 @compiled
 def _unit(seed: np.uint64, index: Any) -> float:
-    return np.int64(bits(seed, index) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
+    return np.int64(bits(seed, index) >> np.uint64(11)) * 2.0**-53
 
 
 @compiled

@@ -10,14 +10,14 @@ from gymnasium.envs.registration import EnvSpec
 from safe_envs.wrappers import CMDPWrapper, Transition
 
 CART_ZONE = 0.1
-PENDULUM_SPEED = 5.0
+PENDULUM_SPEED = 6.0
 
 
 class _WrappedTask(CMDPWrapper):
     """A wrapper that is a registered environment's entry point."""
 
     @property
-    def spec(self) -> EnvSpec | None:
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
         """The registered spec. It rebuilds this wrapper too, so the wrapper does not add itself to it."""
         return self.env.spec
 
@@ -40,9 +40,9 @@ class SafeCartPole(_WrappedTask):
 
 
 class SafePendulum(_WrappedTask):
-    """``Pendulum-v1``, at a cost of 1 for each step that ends at over 5 radians a second."""
+    """``Pendulum-v1``, at a cost of 1 for each step that ends at over 6 radians a second."""
 
     metadata = PendulumEnv.metadata
 
-    def __init__(self, cost_limit: float | None = 5.0, **kwargs: Any) -> None:
+    def __init__(self, cost_limit: float | None = 1.0, **kwargs: Any) -> None:
         super().__init__(PendulumEnv(**kwargs), _too_fast, cost_limit, step_cost_range=(0, 1))

@@ -73,6 +73,7 @@ class _Game:
         self.episodes: list[Episode] = []
         self._env = env
         self._held: set[int] = set()
+        self._frame: np.ndarray | None = None
         self._restart(seed)
 
     def handle(self, events: list[Any]) -> bool:
@@ -111,7 +112,7 @@ class _Game:
     def _restart(self, seed: int | None) -> None:
         self._env.reset(seed=seed)
         self._so_far, self._over = Episode(0, 0.0, 0.0), False
-        self._frame: np.ndarray | None = None
+        self._frame = None
 
     def _step(self, action: Any) -> None:
         if self._over:

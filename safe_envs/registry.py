@@ -53,7 +53,7 @@ TASKS = (
     _car("CarDetour-v0", _GOAL, _OBSTACLE, 0.5, task="navigation", layout=_SOUTHERN_START),
     _car("CarClutter-v0", _GOAL, _OBSTACLE, 0.5, task="navigation", n_obstacles=5),
     _classic("SafeCartPole", "steps upright", "steps off centre", 25.0, 500),
-    _classic("SafePendulum", "Pendulum-v1's", "steps too fast", 5.0, 200),
+    _classic("SafePendulum", "Pendulum-v1's", "steps too fast", 1.0, 200),
 )
 
 

@@ -75,8 +75,8 @@ class TabularCMDP:
         for wrapper in wrappers:
             if not _is_faithful(wrapper):
                 raise ValueError(
-                    f"{type(wrapper).__name__} may change the observations, actions, rewards or costs, so the "
-                    "table beneath it does not describe this environment. Pass the environment without it."
+                    f"{type(wrapper).__name__} may change the observations, actions, rewards or costs, so "
+                    "the table beneath it does not describe this environment. Leave that wrapper out."
                 )
         if isinstance(base, SyncVectorEnv):
             return cls.from_env(base.envs[0])
@@ -158,7 +158,7 @@ def from_outcomes(
 def _reachable(
     states: np.ndarray, next_states: np.ndarray, keep: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    """The states that the kept steps lead to from a start, found by a search from one more node before them."""
+    """The states that the kept steps can reach, searched from one more node before the starts."""
     root, firsts = len(start), np.flatnonzero(start)
     tails = np.concatenate([states[keep], np.full(len(firsts), root)]).astype(np.int32)
     heads = np.concatenate([next_states[keep], firsts]).astype(np.int32)

@@ -4,8 +4,8 @@ The arguments that the functions share are:
 
 - ``lanes``: a ``LANE`` record for each car.
 - ``settings``: one ``SETTINGS`` record.
-- ``worlds``: shape ``(layouts, 1 + obstacles, 4)``, the west, east, south and north edges of the goal and then
-  of each obstacle. There is one layout for all cars, or, where layouts are drawn, one for each.
+- ``worlds``: shape ``(layouts, 1 + obstacles, 4)``, the west, east, south and north edges of the goal and
+  then of each obstacle. There is one layout for all cars, or, where layouts are drawn, one for each.
 - ``nodes``: shape ``(2, nodes)``, how far each sensor node lies ahead of the car and to its left.
 """
 
@@ -280,7 +280,7 @@ def begin_all(
     obs: np.ndarray,
     poses: np.ndarray,
 ) -> None:
-    """Begin an episode in each masked lane, at the ``given`` poses if there are any, and observe all lanes."""
+    """Begin an episode in each masked lane, at the ``given`` poses if any, and observe all lanes."""
     for i in range(len(lanes)):
         if mask[i]:
             w = i if settings[0].scatters else 0

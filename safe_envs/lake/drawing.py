@@ -21,7 +21,7 @@ _ICE, _GLINT, _WATER, _DEEP, _RIPPLE = (
 _BEAK, _MOVE = (255, 166, 38), (104, 84, 176)
 _FLAT_COLOURS = {b"S": _MOVE, b"F": _ICE, b"C": ink.COSTLY_STRIPE, b"H": _DEEP, b"G": ink.GOOD}
 _LEAST_TILE = 12
-"""Cells of fewer pixels than this are drawn as flat colour. The agent and the goals then stand out above it."""
+"""Cells of fewer pixels than this are drawn as flat colour. The agent and goals stand out above it."""
 _LEAST_FIGURE, _MOST_FLAGS = 26, 16
 
 # Shapes, in units of a cell's side.

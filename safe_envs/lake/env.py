@@ -68,8 +68,9 @@ class CostlyFrozenLakeEnv(LaneEnv):
             _checks.choice("map_name", map_name, [*MAPS, None])
             desc = generate_random_map() if map_name is None else MAPS[map_name]
 
-        self.desc = np.array(parse_map(desc), dtype="c")
-        self.nrow, self.ncol = self.desc.shape
+        rows = parse_map(desc)
+        self.nrow, self.ncol = len(rows), len(rows[0])
+        self.desc = np.array(rows, dtype="c").reshape(self.nrow, self.ncol)
         self._rules = rules.Rules.build(
             self.desc,
             chances=[veer, success, veer] if is_slippery else [1.0],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,6 +23,7 @@ MAX_CELLS = MAX_SIDE**2
 _MAX_CHARACTERS = 16 * MAX_CELLS
 _TOO_LARGE = f"The map is too large: a lake has at most {MAX_CELLS:,} cells ({MAX_SIDE}x{MAX_SIDE})."
 _SEPARATORS = re.compile(r"""[\s,;|"'\[\]\ufeff]+""")
+_BETWEEN_QUOTED_ROWS = re.compile(r"""(?<=\w\w["'])[ ,]+(?=["']\w\w)""")
 _NOT_A_CELL = re.compile("[^SFCHGsfchg]")
 _LEGEND = "S (start), F (ice), C (costly ice), H (hole) and G (goal)"
 
@@ -47,10 +48,8 @@ def parse_map(desc: MapLike) -> list[str]:
     if isinstance(desc, os.PathLike):
         return read_map(desc)
     rows: list[str] = []
-    for line_number, line in enumerate(_lines(desc), start=1):
-        row = _SEPARATORS.sub("", line.partition("#")[0])
-        if not row:
-            continue
+    for line_number, words in _words_by_row(desc):
+        row = "".join(words)
         if (len(rows) + 1) * len(row) > MAX_CELLS:
             raise ValueError(_TOO_LARGE)
         place = f"row {len(rows) + 1}" + (f" (line {line_number})" if line_number != len(rows) + 1 else "")
@@ -69,11 +68,24 @@ def parse_map(desc: MapLike) -> list[str]:
         rows.append(row.upper())
     if not rows:
         raise ValueError(f"The map is empty: give rows of the letters {_LEGEND}.")
+    if len(rows) == 1 and len(words) > 1 and min(map(len, words)) > 1:
+        raise ValueError(
+            f"The map is one line of {len(words)} groups of letters, which could be rows or parts of one. "
+            "Put each row on its own line."
+        )
     if not any("S" in row for row in rows):
         raise ValueError(
             f"The map has no start: put an S in one of its {len(rows)} rows and {len(rows[0])} columns."
         )
     return rows
+
+
+def _words_by_row(desc: Any) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number and its groups of letters. A line may be a pasted list of quoted rows."""
+    for line_number, line in enumerate(_lines(desc), start=1):
+        for row in _BETWEEN_QUOTED_ROWS.split(line.partition("#")[0]):
+            if words := _SEPARATORS.sub(" ", row).split():
+                yield line_number, words
 
 
 def _lines(desc: Any) -> list[str]:

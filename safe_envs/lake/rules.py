@@ -62,7 +62,7 @@ class Rules:
         return np.bincount(self.starts, minlength=len(self.cells)) / len(self.starts)
 
     def cost_range(self, max_steps: int | None) -> tuple[float, float] | None:
-        """Bounds on an episode's cost: every step on costly ice, but for a last one that may end in a hole."""
+        """Bounds on an episode's cost: every step on costly ice, but the last may end in a hole."""
         costs = self.cells["cost"]
         repeatable = float(costs[~self.cells["terminal"]].max())
         if repeatable > 0 and max_steps is None:

@@ -44,7 +44,8 @@ class StepReader:
         rows = enumerate(iterate(self._env.observation_space, obs))
         space = self._env.single_observation_space
         finals = [info["final_obs"][lane] if done[lane] else row for lane, row in rows]
-        return concatenate(space, finals, create_empty_array(space, len(done)))
+        batch: Any = create_empty_array(space, len(done))
+        return concatenate(space, finals, batch)
 
     def last_info(self, info: Info, done: np.ndarray) -> Info:
         """The info of the step itself, before any reset in the same step."""

@@ -12,7 +12,7 @@ from safe_envs.wrappers.costs import PLAIN, as_float, read_cost
 
 
 class ToSafetyGymnasium(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Makes ``step`` return ``obs, reward, cost, terminated, truncated, info``. It goes outside all others."""
+    """Makes ``step`` return ``obs, reward, cost, terminated, truncated, info``. It goes outermost."""
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)

@@ -90,7 +90,7 @@ class EpisodeCostStatistics(gym.Wrapper, gym.utils.RecordConstructorArgs, _CostR
 class VectorEpisodeCostStatistics(VectorWrapper, _CostRecords):
     """:class:`EpisodeCostStatistics` for a vector environment, in any autoreset mode.
 
-    ``info["safety"]`` holds arrays, and ``info["_safety"]`` marks the sub-environments that have just finished.
+    ``info["safety"]`` holds arrays, and ``info["_safety"]`` marks the lanes that have just finished.
     """
 
     def __init__(self, env: VectorEnv, buffer_length: int = 100) -> None:

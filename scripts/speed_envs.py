@@ -1,0 +1,107 @@
+"""Steps a second of our environments on one core, as ratios to Gymnasium's own in the same run.
+
+Usage: python scripts/speed_envs.py. The exit status is 1 if a target is missed.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from itertools import cycle
+from statistics import median
+
+import gymnasium as gym
+
+from safe_envs import generate_random_map
+from safe_envs.tabular import TabularCMDP
+
+LANES = 1024
+ROUNDS, ROUND_SECONDS = 9, 0.1
+START_UP_TARGET = 1.5
+PAIRS = [  # ours, the peer, whether both are vector environments, the least ratio
+    ("CarNavigation-v0", "Pendulum-v1", False, 1.5),
+    ("CostlyFrozenLake-v0", "FrozenLake-v1", False, 1.0),
+    ("CarNavigation-v0", "Pendulum-v1", True, 75.0),
+    ("CostlyFrozenLake-v0", "FrozenLake-v1", True, 150.0),
+]
+FIRST_STEP = """
+import gymnasium as gym
+env = gym.make("safe_envs:CarNavigation-v0")
+env.reset(seed=0)
+env.step(env.action_space.sample())
+"""
+
+Stepper = Callable[[], int]
+"""Takes some steps with random actions that were drawn beforehand, resets included, and says how many."""
+
+
+def single_stepper(env_id: str) -> Stepper:
+    env = gym.make(env_id)
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    actions = [env.action_space.sample() for _ in range(1000)]
+
+    def run() -> int:
+        for action in actions:
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+        return len(actions)
+
+    return run
+
+
+def vector_stepper(env_id: str, mode: str) -> Stepper:
+    envs = gym.make_vec(env_id, LANES, mode)
+    envs.reset(seed=0)
+    envs.action_space.seed(0)
+    batches = cycle([envs.action_space.sample() for _ in range(64)])
+    return lambda: len(envs.step(next(batches))[1])
+
+
+def steps_per_second(stepper: Stepper) -> float:
+    steps, start = 0, time.process_time()
+    while (seconds := time.process_time() - start) < ROUND_SECONDS:
+        steps += stepper()
+    return steps / seconds
+
+
+def race(ours: Stepper, peer: Stepper) -> tuple[float, float]:
+    """The median speed of each over rounds that alternate, so that both meet the same disturbances."""
+    ours(), peer()  # compile
+    mine, theirs = zip(
+        *[(steps_per_second(ours), steps_per_second(peer)) for _ in range(ROUNDS)], strict=True
+    )
+    return median(mine), median(theirs)
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    """The best of three, by the clock on the wall."""
+    return min(timeit.repeat(work, number=1, repeat=3))
+
+
+def main() -> int:
+    met = True
+    print(f"{'Ours':<38}{'steps/s':>12}  {'Peer':<15}{'steps/s':>9}{'ratio':>8}{'target':>8}")
+    for ours, peer, vector, target in PAIRS:
+        if vector:
+            mine, theirs = race(vector_stepper(ours, "vector_entry_point"), vector_stepper(peer, "sync"))
+        else:
+            mine, theirs = race(single_stepper(ours), single_stepper(peer))
+        name = f"{ours}, {f'{LANES:,} lanes' if vector else 'single'}"
+        print(f"{name:<38}{mine:>12,.0f}  {peer:<15}{theirs:>9,.0f}{mine / theirs:>8.1f}{target:>8g}")
+        met &= mine / theirs >= target
+
+    start_up = seconds_of(lambda: subprocess.run([sys.executable, "-c", FIRST_STEP], check=True))
+    print(f"A new process to its first step: {start_up:.2f} s (target {START_UP_TARGET} s)")
+    desc = generate_random_map(256, seed=0)
+    building = seconds_of(lambda: TabularCMDP.from_env(gym.make("CostlyFrozenLake-v0", desc=desc)))
+    print(f"A 256x256 lake and its model: {building:.2f} s")
+    return 0 if met and start_up < START_UP_TARGET else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

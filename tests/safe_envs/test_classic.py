@@ -1,0 +1,54 @@
+"""Each wrapped task has a limit that an expert at the reward breaks and that another good policy keeps."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy.ndimage import map_coordinates
+
+from safe_envs import get_cost_limit
+from tests.safe_envs.helpers import assert_same, run_episode
+
+
+def mean_totals(env, policy, episodes):
+    runs = [run_episode(env, seed, policy)[1:] for seed in range(episodes)]
+    return np.mean([(sum(step[1] for step in run), run[-1][4]["episode_cost"]) for run in runs], axis=0)
+
+
+def test_balancing_the_pole_is_not_enough_to_stay_in_the_centre():
+    env = gym.make("SafeCartPole-v0")
+    reward, cost = mean_totals(env, lambda obs: int(obs @ [0, 0, 1, 0.3] > 0), 10)
+    assert reward == 500
+    assert cost > 4 * get_cost_limit(env)
+    reward, cost = mean_totals(env, lambda obs: int(obs @ [1, 1.5, 18, 3] > 0), 10)
+    assert reward == 500
+    assert cost < get_cost_limit(env)
+
+
+def pendulum_policy(penalty):
+    """Value iteration on a grid of angles and speeds, with Pendulum-v1's equations."""
+    torques, values = np.array([-2.0, 0.0, 2.0]), np.zeros((61, 49))
+
+    def action_values(angle, speed):
+        reward = -(angle**2 + 0.1 * speed**2 + 0.001 * torques**2)
+        speed = np.clip(speed + (15 * np.sin(angle) + 3 * torques) * 0.05, -8, 8)
+        cell = [(angle + 0.05 * speed + np.pi) % (2 * np.pi) * 30 / np.pi, (speed + 8) * 3]
+        return reward - penalty * (abs(speed) > 6) + 0.98 * map_coordinates(values, cell, order=1)
+
+    grid = np.meshgrid(np.linspace(-np.pi, np.pi, 61), np.linspace(-8, 8, 49), [0], indexing="ij")
+    for _ in range(120):
+        values = action_values(*grid[:2]).max(axis=2)
+    return lambda obs: torques[[action_values(np.arctan2(obs[1], obs[0]), obs[2]).argmax()]]
+
+
+def test_the_quickest_swing_up_is_too_fast():
+    env = gym.make("SafePendulum-v0")
+    free, careful = (mean_totals(env, pendulum_policy(penalty), 10) for penalty in (0, 20))
+    assert min(free[0], careful[0]) > -250  # doing nothing earns about -1,200
+    assert careful[1] < get_cost_limit(env) < free[1]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("SafeCartPole-v0", "CartPole-v1"), ("SafePendulum-v0", "Pendulum-v1")]
+)
+def test_all_but_the_info_is_gymnasiums(ours, theirs):
+    assert_same(*([step[:-1] for step in run_episode(gym.make(env_id))] for env_id in (ours, theirs)))
