@@ -35,7 +35,11 @@ def lane_dtype(*fields: tuple[str, type]) -> np.dtype:
 
 
 def compiled(function: _Function) -> _Function:
-    """Compile on first use, and keep the machine code on disk if there is anywhere to write it."""
+    """Compile on first use, and keep the machine code on disk if there is anywhere to write it.
+
+    Numba renews that code only when the function's own file changes. After editing something that compiled
+    code uses from another file, delete the ``*.nbi`` files under ``__pycache__``.
+    """
     # The cores allocate nothing, so they do without Numba's runtime and its atomic reference counts.
     options = {"error_model": "numpy", "forceinline": True, "_nrt": False}
     try:

@@ -58,6 +58,7 @@ class Window:
         picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
         surface = self._surface()
         if surface is None:
+            self._window = None  # let go of a dead window before a new one can take its address
             self._window, self._clock = pygame.Window(title, picture.get_size()), pygame.time.Clock()
             surface = self._window.get_surface()
         pygame.event.pump()

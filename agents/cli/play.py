@@ -18,7 +18,9 @@ def play(
 
     from safe_envs import get_cost_limit, keyboard
 
-    with gym.make(env_id, **parse_pairs(env_kwargs) | {"render_mode": "rgb_array"}) as env:
+    kwargs = parse_pairs(env_kwargs)
+    kwargs["render_mode"] = "rgb_array"
+    with gym.make(env_id, **kwargs) as env:
         episodes, limit = keyboard.play(env, seed), get_cost_limit(env)
     if as_json:
         print_json({"cost_limit": limit, "episodes": [episode._asdict() for episode in episodes]})
