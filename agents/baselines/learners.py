@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import sb3_contrib
 import stable_baselines3
 from stable_baselines3.common.utils import FloatSchedule
 
 from agents.baselines import estimates
-from agents.baselines.cpo_model import CPOModel
 from agents.baselines.cpo_step import MAX_CONSTRAINTS
 from agents.baselines.on_policy import Experience, OnPolicyLearner
+from agents.baselines.trust_region import CPOModel, TRPOModel
 from agents.core import checks
 from agents.core.constraints import Mean
 from agents.core.learner import Plan
@@ -39,7 +38,9 @@ def _prices(problem: Problem, penalty: float | Mapping[str, float]) -> dict[str,
     names = problem.cost_names
     known = ["cost", *names] if "cost" in problem.cost_keys else list(names)
     if not known:
-        raise ValueError("A penalty needs a cost. Wrap the environment in safe_envs.CMDPWrapper to give it one.")
+        raise ValueError(
+            "A penalty needs a cost. Wrap the environment in safe_envs.CMDPWrapper to give it one."
+        )
     if not isinstance(penalty, Mapping):
         if len(names) > 1:
             raise ValueError(
@@ -90,7 +91,7 @@ class _Clipped(OnPolicyLearner):
 
 
 class _TrustRegion(OnPolicyLearner):
-    model_type: type[sb3_contrib.TRPO] = sb3_contrib.TRPO
+    model_type: type[TRPOModel] = TRPOModel
 
     def make_model(self, **arguments: Any) -> Any:
         settings = self.settings

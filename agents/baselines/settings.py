@@ -39,17 +39,17 @@ class OnPolicySettings(Settings):
     """
 
     hidden: tuple[int, ...] = (64, 64)
-    critic_hidden: tuple[int, ...] = (64, 64)
+    critic_hidden: tuple[int, ...] = (32, 32)
     activation: str = "relu"
     squash: bool = False
     initial_std: float = 0.8
     normalize: bool = True
     batch_steps: int | None = None
     gamma: float | None = None
-    gae_lambda: float = 0.8
-    epochs: int = 4
-    minibatches: int = 4
-    learning_rate: float = 3e-3
+    gae_lambda: float = 0.92
+    epochs: int = 3
+    minibatches: int = 2
+    learning_rate: float = 4e-3
     anneal: bool = True
 
     def __post_init__(self) -> None:
@@ -91,7 +91,7 @@ class ClipSettings(OnPolicySettings):
     """
 
     clip_range: float = 0.2
-    entropy: float = 0.0
+    entropy: float = 0.005
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,8 +110,8 @@ class TrustRegionSettings(OnPolicySettings):
         backtracks: How often the line search may shrink a step, by 0.8 each time.
     """
 
-    target_kl: float = 0.03
-    cg_steps: int = 10
+    target_kl: float = 0.06
+    cg_steps: int = 6
     cg_damping: float = 0.05
     backtracks: int = 15
 
@@ -143,9 +143,9 @@ class PPOLagrangianSettings(ClipSettings):
             gains do not depend on the units of reward or cost.
     """
 
-    kp: float = 1.0
-    ki: float = 0.1
-    kd: float = 0.5
+    kp: float = 2.0
+    ki: float = 0.05
+    kd: float = 2.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

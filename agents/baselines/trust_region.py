@@ -1,4 +1,4 @@
-"""CPO as an algorithm of sb3-contrib: TRPO with another step."""
+"""sb3-contrib's TRPO with a cheaper Fisher matrix, and CPO as that TRPO with another step."""
 
 from functools import partial
 from typing import Any
@@ -12,15 +12,36 @@ from torch.nn.utils import parameters_to_vector
 
 from agents.baselines import cpo_step
 
-_FISHER_STEPS = 2000
-"""The Fisher matrix is estimated from this many steps at most. The line search checks the KL on all."""
+_FISHER_STEPS = 600
 
 
-class CPOModel(TRPO):
-    """Needs an :class:`ActorCritic` as its policy and an :class:`Experience` as its buffer."""
+class TRPOModel(TRPO):
+    """Estimates the Fisher matrix from a sample of the batch, as Schulman et al. (2015) advise.
+
+    The gradient and the line search use every step, which sb3-contrib's ``sub_sampling_factor`` gives up.
+    Needs an :class:`ActorCritic` as its policy and an :class:`Experience` as its buffer.
+    """
 
     policy: Any
     rollout_buffer: Any
+
+    def _compute_actor_grad(self, kl_div: torch.Tensor, policy_objective: torch.Tensor) -> Any:
+        parameters = self.policy.actor_parameters()
+        shapes = [parameter.shape for parameter in parameters]
+        return parameters, flat_grad(policy_objective, parameters), self._kl_gradient(parameters), shapes
+
+    def _kl_gradient(self, parameters: list[torch.nn.Parameter]) -> torch.Tensor:
+        """Differentiating it once more gives products with the Fisher matrix."""
+        inputs = self.rollout_buffer.inputs
+        inputs = inputs[torch.randperm(len(inputs))[:_FISHER_STEPS]]
+        with torch.no_grad():
+            fixed = self.policy.get_distribution(inputs).distribution
+        kl = kl_divergence(fixed, self.policy.get_distribution(inputs).distribution).sum() / len(inputs)
+        return flat_grad(kl, parameters, create_graph=True, retain_graph=True)
+
+
+class CPOModel(TRPOModel):
+    """In place of ``train``, call :meth:`step_actor` and :meth:`fit_critic`."""
 
     def step_actor(self, excess: np.ndarray, episodes: int) -> dict[str, float]:
         """One constrained step. ``excess`` is how far each mean episode cost is above its limit."""
@@ -38,7 +59,7 @@ class CPOModel(TRPO):
 
         changes, before = surrogates()
         gradients = [flat_grad(change, parameters, retain_graph=True) for change in changes]
-        curvature = self._curvature(parameters)
+        curvature = partial(self.hessian_vector_product, parameters, self._kl_gradient(parameters))
         natural = [
             conjugate_gradient_solver(curvature, gradient / gradient.norm(), self.cg_max_steps)
             if gradient.norm() > 0
@@ -65,16 +86,6 @@ class CPOModel(TRPO):
                 _assign(parameters, start)
                 kl = 0.0
         return {"kl": kl, "recovery": float(step.recovery)}
-
-    def _curvature(self, parameters: list[torch.nn.Parameter]) -> Any:
-        """The product of a vector with the damped Fisher matrix."""
-        inputs = self.rollout_buffer.inputs
-        inputs = inputs[torch.randperm(len(inputs))[:_FISHER_STEPS]]
-        with torch.no_grad():
-            fixed = self.policy.get_distribution(inputs).distribution
-        kl = kl_divergence(fixed, self.policy.get_distribution(inputs).distribution).sum() / len(inputs)
-        slope = flat_grad(kl, parameters, create_graph=True, retain_graph=True)
-        return partial(self.hessian_vector_product, parameters, slope)
 
     def fit_critic(self) -> None:
         for _ in range(self.n_critic_updates):
