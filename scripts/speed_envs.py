@@ -8,7 +8,6 @@ from __future__ import annotations
 import subprocess
 import sys
 import time
-import timeit
 from collections.abc import Callable
 from itertools import cycle
 from statistics import median
@@ -28,10 +27,12 @@ PAIRS = [  # ours, the peer, whether both are vector environments, the least rat
     ("CostlyFrozenLake-v0", "FrozenLake-v1", True, 150.0),
 ]
 FIRST_STEP = """
+import time
 import gymnasium as gym
 env = gym.make("safe_envs:CarNavigation-v0")
 env.reset(seed=0)
 env.step(env.action_space.sample())
+print(time.time(), time.process_time())
 """
 
 Stepper = Callable[[], int]
@@ -78,9 +79,11 @@ def race(ours: Stepper, peer: Stepper) -> tuple[float, float]:
     return median(mine), median(theirs)
 
 
-def seconds_of(work: Callable[[], object]) -> float:
-    """The best of three, by the clock on the wall."""
-    return min(timeit.repeat(work, number=1, repeat=3))
+def start_up_seconds() -> tuple[float, float]:
+    """From launching a process to the end of its first step: by the wall clock, and in processor time."""
+    launched = time.time()
+    stepped, processor = map(float, subprocess.check_output([sys.executable, "-c", FIRST_STEP]).split())
+    return stepped - launched, processor
 
 
 def main() -> int:
@@ -95,10 +98,13 @@ def main() -> int:
         print(f"{name:<38}{mine:>12,.0f}  {peer:<15}{theirs:>9,.0f}{mine / theirs:>8.1f}{target:>8g}")
         met &= mine / theirs >= target
 
-    start_up = seconds_of(lambda: subprocess.run([sys.executable, "-c", FIRST_STEP], check=True))
-    print(f"A new process to its first step: {start_up:.2f} s (target {START_UP_TARGET} s)")
-    desc = generate_random_map(256, seed=0)
-    building = seconds_of(lambda: TabularCMDP.from_env(gym.make("CostlyFrozenLake-v0", desc=desc)))
+    start_up, processor = min(start_up_seconds() for _ in range(5))
+    print(
+        f"A new process's first step: {start_up:.2f} s (target {START_UP_TARGET}), {processor:.2f} s of CPU"
+    )
+    desc, started = generate_random_map(256, seed=0), time.process_time()
+    TabularCMDP.from_env(gym.make("CostlyFrozenLake-v0", desc=desc))
+    building = time.process_time() - started
     print(f"A 256x256 lake and its model: {building:.2f} s")
     return 0 if met and start_up < START_UP_TARGET else 1
 
