@@ -30,7 +30,7 @@ class TrainingFolder:
         return (self.path / AGENT_FILE).exists()
 
     def start(self, request: dict[str, Any], extras: dict[str, Any], *, overwrite: bool = False) -> Any:
-        """Train anew. An earlier run is touched only if asked, and only once the request is known to be good."""
+        """Train anew. An earlier run is touched only if asked, and only once the request proves good."""
         ours = [self.path / name for name in (AGENT_FILE, "history.csv", "evaluation.json", "tensorboard")]
         if not overwrite and any(path.exists() for path in ours):
             raise FileExistsError(

@@ -68,7 +68,7 @@ class Constant:
     """Takes one action, through SB3's interface."""
 
     def __init__(self, action):
-        self.action = np.asarray(action)
+        self.action = np.asarray(action, dtype=np.float32 if np.ndim(action) else int)
 
     def predict(self, observation, state=None, episode_start=None, deterministic=False):
         return np.repeat(self.action[None], len(observation), axis=0), None

@@ -8,7 +8,7 @@ from typing import Any
 from agents.benchmark import figures
 from agents.benchmark.jobs import curve
 from agents.catalog import agent_class
-from agents.core.checks import MissingExtraError
+from agents.core import checks
 from agents.core.files import replacing, writable_folder, write_json
 from agents.core.validation import InfeasibleWarning
 from agents.evaluation import evaluate
@@ -23,6 +23,7 @@ _TIMESTEPS = {
 
 def run_demo(out: Path, seed: int, scale: float) -> dict[str, Any]:
     """Train, judge and draw. Returns the ``results``, and what was ``left_out`` for want of an extra."""
+    checks.number("scale", scale, at_least=0.02, at_most=100)
     writable_folder(out)
     results, left_out = [], None
     for task, budgets in _TIMESTEPS.items():
@@ -30,7 +31,7 @@ def run_demo(out: Path, seed: int, scale: float) -> dict[str, Any]:
         for name, timesteps in budgets.items():
             try:
                 agent = agent_class(name)(task, seed=seed)
-            except MissingExtraError as error:
+            except checks.MissingExtraError as error:
                 left_out = f"{name}. {error}"
                 continue
             start = time.perf_counter()

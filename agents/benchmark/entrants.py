@@ -156,7 +156,7 @@ def _train_other(cls: Any, entrant: Entrant, task: Task, seed: int, rules: Rules
             env.cost_limit = task.cost_limit  # type: ignore[attr-defined]
         arguments = {"seed": seed, **entrant.settings}
         sb3 = sys.modules.get("stable_baselines3.common.base_class")
-        if sb3 is not None and isinstance(cls, type) and issubclass(cls, sb3.BaseAlgorithm):
+        if sb3 is not None and sb3.BaseAlgorithm in getattr(cls, "__mro__", ()):
             policies = [name for name in cls.policy_aliases if name.startswith("Mlp")]
             policy = "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else policies[0]
             agent = cls(env=env, **{"policy": policy, "device": "cpu", **arguments})

@@ -9,11 +9,13 @@ _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 0 auto;
        max-width: 78rem; padding: 1rem 1.25rem 3rem; overflow-wrap: anywhere }
 h1 { margin-bottom: .25rem } h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5dae1 }
-p { max-width: 52rem; color: #445062 } a { color: #0061a0 } nav a { margin-right: 1rem; display: inline-block }
+p { max-width: 52rem; color: #445062 } a { color: #0061a0 }
+nav a { margin-right: 1rem; display: inline-block }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
 th, td { padding: .35rem .7rem; text-align: left; vertical-align: top; border-bottom: 1px solid #e6e9ee }
-.numbers { width: 100%; white-space: nowrap } .numbers :is(th, td) + :is(th, td) { text-align: right }
+.numbers { width: 100%; white-space: nowrap }
+.numbers :is(th, td) + :is(th, td) { text-align: right }
 .numbers td:first-child { font-weight: 600 } tr.flagged { background: #fff4e5 }
 .plots, .films { display: grid; gap: 1rem; margin-top: 1.25rem }
 .plots { grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr)) }
@@ -35,26 +37,25 @@ def contents(headings: Sequence[str]) -> str:
     return f"<nav>{''.join(f'<a href=#part-{i}>{escape(text)}</a>' for i, text in enumerate(headings))}</nav>"
 
 
-def table(
-    columns: Sequence[str], rows: Sequence[Sequence[str]], flagged: Sequence[bool] | None = None
-) -> str:
+def _row(tag: str, texts: Sequence[str], flagged: bool = False) -> str:
+    return f"<tr{' class=flagged' * flagged}>{''.join(element(tag, text) for text in texts)}</tr>"
+
+
+def table(columns: Sequence[str], rows: Sequence[Sequence[str]], flagged: Sequence[bool] = ()) -> str:
     """With ``flagged``, a table of numbers in which those rows are tinted."""
-    body = "".join(
-        f"<tr{' class=flagged' * bool(flagged and flagged[i])}>{''.join(element('td', text) for text in row)}</tr>"
-        for i, row in enumerate(rows)
-    )
-    head = "".join(element("th", column) for column in columns)
-    kind = "" if flagged is None else " class=numbers"
-    return f"<div class=scroll><table{kind}><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
+    body = "".join(_row("td", row, bool(flagged) and flagged[i]) for i, row in enumerate(rows))
+    content = f"<thead>{_row('th', columns)}</thead><tbody>{body}</tbody>"
+    return f"<div class=scroll><table{' class=numbers' * bool(flagged)}>{content}</table></div>"
+
+
+def _picture(path: Path, caption: str) -> str:
+    kind = "gif" if path.suffix == ".gif" else "png"
+    source = f"data:image/{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    return f'<figure><img alt="{escape(caption)}" src="{source}">{element("figcaption", caption)}</figure>'
 
 
 def gallery(kind: str, pictures: Sequence[tuple[Path, str]]) -> str:
-    figures = "".join(
-        f'<figure><img alt="{escape(caption)}" src="data:image/{"gif" if path.suffix == ".gif" else "png"};base64,'
-        f'{base64.b64encode(path.read_bytes()).decode()}">{element("figcaption", caption)}</figure>'
-        for path, caption in pictures
-    )
-    return f"<div class={kind}>{figures}</div>"
+    return f"<div class={kind}>{''.join(_picture(*picture) for picture in pictures)}</div>"
 
 
 def folded(summary: str, text: str) -> str:
@@ -65,6 +66,6 @@ def document(title: str, parts: Sequence[str]) -> str:
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     body = "\n".join([element("h1", title), *parts])
     return (
-        f'<!doctype html>\n<html lang="en"><head>{head}{element("title", title)}<style>{_STYLE}</style></head>\n'
-        f"<body>\n{body}\n</body></html>\n"
+        f'<!doctype html>\n<html lang="en"><head>{head}{element("title", title)}'
+        f"<style>{_STYLE}</style></head>\n<body>\n{body}\n</body></html>\n"
     )

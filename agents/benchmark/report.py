@@ -50,11 +50,11 @@ def _method(suite: dict[str, Any]) -> str:
     rules = suite["rules"]
     budget = f"{rules['timesteps']:,} steps" if rules["timesteps"] else f"{rules['seconds']:g} seconds"
     return (
-        f"Each agent trained with {len(suite['seeds'])} seed(s) for at most {budget}, and was judged on the same "
-        f"{rules['episodes']:,} fresh episodes, a random policy sampling its actions. Figures are interquartile "
-        f"means over seeds; the interval is a {rules['confidence']:.0%} bootstrap. A seed kept the limit if its "
-        "mean cost was within it, and is certified if the upper confidence bound was too. Agents rank by the "
-        "seeds that kept the limit, then by reward. In a tinted row some seed did not keep it."
+        f"Each agent trained with {len(suite['seeds'])} seed(s) for at most {budget}, and was judged on "
+        f"the same {rules['episodes']:,} fresh episodes, a random policy sampling its actions. Figures are "
+        f"interquartile means over seeds; the interval is a {rules['confidence']:.0%} bootstrap. A seed "
+        "kept the limit if its mean cost was within it, and is certified if the upper confidence bound was "
+        "too. Agents rank by the seeds that kept the limit, then by reward. In a tinted row some did not."
     )
 
 

@@ -16,6 +16,7 @@ from agents.benchmark.optimum import best_reward
 from agents.benchmark.suite import Suite
 from agents.core import checks, monitors
 from agents.core.files import PathLike, writable_folder
+from agents.core.pools import connect
 from agents.core.problem import state_problem
 from agents.core.sources import EnvSource
 from agents.evaluation.verdict import cost_ranges
@@ -73,6 +74,8 @@ def run_suite(
     else:
         finished = set()
     _check(suite)
+    if ray_address is not None:
+        connect(ray_address)
     writable_folder(out)
 
     missing = [job for job in jobs if job.key not in finished]

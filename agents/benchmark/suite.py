@@ -89,7 +89,7 @@ def _entries(what: str, listed: Any, cls: Any) -> list[Any]:
     listed = [listed] if isinstance(listed, str) else listed
     if not isinstance(listed, list) or not listed:
         raise ValueError(f'A suite needs a list of {what}s, such as {what}s = ["..."] or [[{what}s]] tables.')
-    entries = []
+    entries: list[Any] = []
     for item in listed:
         table = _keys(f"{what} key", item if isinstance(item, Mapping) else {known[0]: item}, known)
         table.setdefault("name", table.get(known[0]))

@@ -20,7 +20,7 @@ class CCE(Agent):
     Args:
         env: As for every :class:`Agent`, whose other arguments it takes, with :class:`CCESettings`.
             ``preset="paper"`` is the algorithm of Wen and Topcu (2018).
-        objective: Any function of a :class:`Trajectory`, whose mean is maximised. By default the total reward.
+        objective: A function of a :class:`Trajectory`, whose mean is maximised. By default the total reward.
         workers: Processes over which the population is spread. The result is the same for any number.
         ray_address: Run those workers on this Ray cluster.
     """
@@ -59,5 +59,5 @@ class CCE(Agent):
 
     def _restore_own_arguments(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
         self._objective = given.pop("objective", None)
-        self._has_objective = bool(stored.get("has_objective")) or self._objective is not None
+        self._has_objective = stored.get("has_objective") is True or self._objective is not None
         self._pool = Pool(given.pop("workers", 1), given.pop("ray_address", None))

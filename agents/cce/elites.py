@@ -6,7 +6,7 @@ import numpy as np
 
 
 def at_most(x: np.ndarray, y: float, epsilon: float) -> np.ndarray:
-    """The indicator of ``x <= y``, falling linearly to 0 over ``epsilon``. The paper omits the ``+ epsilon``."""
+    """``x <= y``, falling linearly to 0 over ``epsilon``. The paper misprints it without ``+ epsilon``."""
     if epsilon == 0:
         return (x <= y).astype(float)
     return np.clip((y - x + epsilon) / epsilon, 0, 1)

@@ -22,7 +22,7 @@ class Tables:
 
     def __init__(self, problem: Problem, settings: CCESettings) -> None:
         self._spaces: Any = problem.observation_space, problem.action_space
-        self._shape = tuple(int(space.n) for space in self._spaces)
+        self._shape = flatdim(problem.observation_space), flatdim(problem.action_space)
         self._stochastic = settings.stochastic is not False
         self.size = int(np.prod(self._shape))
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from agents.cce.families import Networks, family_for
+from agents.cce.gauge import CostGauge
 from agents.cce.optimizer import Optimizer
 from agents.cce.pairs import PairedSearch
 from agents.cce.settings import CCESettings
@@ -18,8 +19,6 @@ from agents.core.sampler import Sampler, draw_seeds
 _ITERATIONS_WANTED = 600
 _MOST_EPISODES = 8
 _PROBE_SHARE = 1 / 12
-_PROBE_MEMORY = 320
-"""About how many of the mean's latest episodes estimate its cost."""
 
 
 class PopulationLearner(Learner):
@@ -65,7 +64,7 @@ class PopulationLearner(Learner):
         return float(self._objectives(rollouts).mean())
 
     def play(self, samples: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
-        """Each sample's objective (samples,), its constraint values (limits, samples, episodes), and a summary."""
+        """Each sample's objective, the constraint values (limits, samples * episodes), and a summary."""
         record = self.scores_trajectories or self._normalizer is not None
         rollouts = self.sampler.run(self.family.policy(samples), seeds, record=record)
         if self._normalizer is not None:
@@ -73,7 +72,7 @@ class PopulationLearner(Learner):
         objectives = self._objectives(rollouts).reshape(seeds.shape).mean(axis=1)
         values = self.problem.values(rollouts)
         row = {**self.problem.summary(rollouts), "objective": float(objectives.mean())}
-        return objectives, values.reshape(len(values), *seeds.shape), row
+        return objectives, values, row
 
     @abstractmethod
     def update(self, plan: Plan, progress: float) -> dict[str, float]: ...
@@ -127,7 +126,7 @@ class EliteLearner(PopulationLearner):
         rows = 1 if self.settings.common_starts else shape[0]
         seeds = np.broadcast_to(draw_seeds(self.rng, rows * shape[1]).reshape(rows, -1), shape)
         objectives, values, row = self.play(samples, seeds)
-        constraints = np.array([self.problem.terms(own).mean(axis=1) for own in values.swapaxes(0, 1)])
+        constraints = [self.problem.terms(own).mean(axis=1) for own in np.split(values, len(samples), axis=1)]
         self.search.tell(objectives, constraints)
         return {**row, "deviation": float(self.search.deviation.mean())}
 
@@ -151,7 +150,7 @@ class PairLearner(PopulationLearner):
         probes = max(1, round(population * _PROBE_SHARE)) if self.problem.constraints else 0
         self._pairs = (population - probes) // 2
         self._probes = population - 2 * self._pairs
-        self._recent = np.zeros((len(self.problem.constraints), 0))
+        self._gauge = CostGauge(self.problem)
         self.search = PairedSearch(self._average, self.problem.limits, self.rng)
 
     def iteration_episodes(self, plan: Plan) -> int:
@@ -167,25 +166,19 @@ class PairLearner(PopulationLearner):
             seeds[self._pairs : paired] = seeds[: self._pairs]
         objectives, values, row = self.play(samples, seeds)
 
-        probed = values[:, paired:].reshape(len(values), seeds[paired:].size)
-        self._recent = np.hstack([self._recent, probed])[:, -max(_PROBE_MEMORY, probed.shape[1]) :]
-        errors = np.zeros(0)
-        if problem.constraints:
-            terms = problem.terms(self._recent)
-            spread = terms.std(axis=1)
-            errors = (terms.mean(axis=1) - plan.aim(problem.limits, spread, progress)) / (spread + 1e-12)
+        sampled, probed = np.split(values, [seeds[:paired].size], axis=1)
         # A CVaR's terms turn on a quantile, which the whole population estimates better than one sample.
-        constraints = (
-            problem.terms(values.reshape(len(values), seeds.size)).reshape(values.shape).mean(axis=2)
-        )
-        self.search.tell(objectives[:paired], constraints[:, :paired], errors, step)
+        terms = problem.terms(sampled)
+        constraints = terms.reshape(len(terms), *seeds[:paired].shape).mean(axis=2)
+        errors = self._gauge.errors(terms, probed, plan, progress)
+        self.search.tell(objectives[:paired], constraints, errors, step)
         named = zip(problem.constraints, self.search.multipliers.tolist(), strict=True)
         return {**row, "deviation": deviation, **{f"multiplier_{name}": value for name, value in named}}
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), "search": self.search.state(), "recent": self._recent}
+        return {**super().state(), "search": self.search.state(), "gauge": self._gauge.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.search.restore(state["search"])
-        self._recent = state["recent"]
+        self._gauge.restore(state["gauge"])

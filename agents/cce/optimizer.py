@@ -21,7 +21,8 @@ class EliteSettings:
         population, growth: The l-th population has ``population * l ** growth`` samples.
         elite_fraction: rho.
         step, step_decay: alpha is ``step * l ** -step_decay``.
-        mixing, mixing_decay: lambda, the weight of the plain sample moments, is ``mixing * l ** -mixing_decay``.
+        mixing, mixing_decay: lambda, the plain sample moments' weight, is
+            ``mixing * l ** -mixing_decay``.
         smoothing: epsilon of the smoothed indicator; 0 makes it sharp.
         objective_floor: The weights need a positive objective, so this lower bound is subtracted from it.
             By default it is the least value seen so far.
@@ -120,7 +121,7 @@ class Optimizer:
 
     def _sample(self, rng: np.random.Generator) -> np.ndarray:
         samples = self.mean + self.deviation * rng.standard_normal((self.population, len(self.mean)))
-        return samples if self._bounds is None else np.clip(samples, *self._bounds, out=samples)  # type: ignore[call-overload]
+        return samples if self._bounds is None else np.clip(samples, *self._bounds, out=samples)
 
     def ask(self) -> np.ndarray:
         """Samples to evaluate, of shape (population, dimension)."""

@@ -15,6 +15,10 @@ import numpy as np
 _PROPORTIONAL, _INTEGRAL, _LARGEST_ERROR = 6.0, 0.03, 0.25
 _LOG_RANGE = (-5.0, 4.0)
 _SPREAD_RATE = 0.05
+_CANCELLED = 0.25
+# A cost that swings from far over its aim to far under it, or back, shortens the steps; calm restores them.
+_AFTER_A_SWING, _RECOVERY = 0.6, 1.005
+_STATE = ("mean", "_integral", "_spreads", "_sides", "_damping")
 
 
 class PairedSearch:
@@ -23,6 +27,8 @@ class PairedSearch:
         self._limits, self._rng = limits, rng
         self._integral = np.zeros(len(limits))
         self._spreads = np.zeros(1 + len(limits))
+        self._sides = np.zeros(len(limits))
+        self._damping = 1.0
         self._offsets = np.zeros((0, len(mean)), dtype=np.float32)
         self.multipliers = np.zeros(len(limits))
 
@@ -45,6 +51,10 @@ class PairedSearch:
         self._spreads += _SPREAD_RATE * ((leads**2).mean(axis=1) - self._spreads)
         units = np.sqrt(np.where(self._spreads > 0, self._spreads, 1))
 
+        sides = np.where(np.abs(errors) > _LARGEST_ERROR, np.sign(errors), self._sides)
+        swung = (sides * self._sides < 0).any()
+        self._sides, self._damping = sides, min(self._damping * (_AFTER_A_SWING if swung else _RECOVERY), 1.0)
+
         errors = np.clip(errors, -_LARGEST_ERROR, _LARGEST_ERROR)
         self._integral = np.clip(self._integral + _INTEGRAL * errors, *_LOG_RANGE)
         self.multipliers = np.exp(self._integral + _PROPORTIONAL * errors) * units[0] / units[1:]
@@ -54,12 +64,15 @@ class PairedSearch:
         # demand. Then, as when nothing differs at all, take the first of each pair: a random step.
         alike = np.ptp(constraints, axis=1) == 0
         if not lead.any() or (alike & (constraints[:, 0] > self._limits)).any():
-            lead = np.ones(pairs)
-        weights = lead / np.linalg.norm(lead) / np.sqrt(pairs)
-        self.mean = self.mean + (step * weights).astype(np.float32) @ self._offsets
+            lead, leads = np.ones(pairs), np.zeros_like(leads)
+        # Steps have one length, except where objective and constraints all but cancel: at an optimum.
+        pulls = np.linalg.norm(leads, axis=1) * np.concatenate([[1], self.multipliers])
+        weights = lead / max(np.linalg.norm(lead), _CANCELLED * np.linalg.norm(pulls)) / np.sqrt(pairs)
+        self.mean = self.mean + (self._damping * step * weights).astype(np.float32) @ self._offsets
 
     def state(self) -> dict[str, Any]:
-        return {"mean": self.mean, "integral": self._integral, "spreads": self._spreads}
+        return {name.lstrip("_"): getattr(self, name) for name in _STATE}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.mean, self._integral, self._spreads = state["mean"], state["integral"], state["spreads"]
+        for name in _STATE:
+            setattr(self, name, state[name.lstrip("_")])

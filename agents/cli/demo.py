@@ -11,7 +11,7 @@ from agents.cli.common import Json, Seed, print_json, print_table
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for curves, GIFs and agents.")] = Path("runs/demo"),
     seed: Seed = 0,
-    scale: Annotated[float, typer.Option(min=0.02, max=100, help="Multiplies every training budget.")] = 1.0,
+    scale: Annotated[float, typer.Option(help="Multiplies every training budget.")] = 1.0,
     as_json: Json = False,
 ) -> None:
     """Train CCE on the car, VPG on the lake and PPO on both, and compare them on fresh episodes."""

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Discrete
 
 from agents.core import checks, monitors, policies, spaces, storage
 from agents.core import constraints as constraint_kinds
+from agents.core.actor import Actor
 from agents.core.budget import Budget
 from agents.core.constraints import AnyConstraint
 from agents.core.files import PathLike, writable_folder
 from agents.core.learner import Learner
 from agents.core.monitors import Row
-from agents.core.policies import Noise, StoredPolicy
+from agents.core.policies import StoredPolicy
 from agents.core.pools import Pool
 from agents.core.problem import FROM_ENV, CostLimit, state_problem
 from agents.core.sampler import Sampler, Tally
@@ -33,7 +32,7 @@ Callback = Callable[[Any, Row], bool | None]
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
-class Agent(ABC):
+class Agent(Actor):
     """A policy, and the means to improve it. A subclass names its settings and makes its learner.
 
     Args:
@@ -56,7 +55,11 @@ class Agent(ABC):
     """The agent's name in saved files, commands and suites."""
     settings_type: ClassVar[type[Settings]] = Settings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
+    validation: Validation | None
     _pool = Pool()
+    _policy: StoredPolicy | None
+    _run: Run | None
+    _stored_run: dict[str, Any] | None
 
     def __init__(
         self,
@@ -74,8 +77,7 @@ class Agent(ABC):
         self._start(checks.seed_or_entropy(seed))
         source = EnvSource(env, env_kwargs)
         spaces.check_supported(source.observation_space, source.action_space)
-        self.observation_space: Space = source.observation_space
-        self.action_space: Space = source.action_space
+        self.observation_space, self.action_space = source.observation_space, source.action_space
         if cost_limit is FROM_ENV and not self._takes_env_limit():
             cost_limit = None
         self._attach(source, cost_limit, constraints, cost_gamma)
@@ -212,12 +214,9 @@ class Agent(ABC):
         self.seed = seed
         self._rng, self._predict_rng = np.random.default_rng(seed).spawn(2)
         self.history: list[Row] = []
-        self.validation: Validation | None = None
         self._tally = Tally()
-        self._policy: StoredPolicy | None = None
         self._learner: Learner | None = None
-        self._run: Run | None = None
-        self._stored_run: dict[str, Any] | None = None
+        self._run = self._stored_run = self._policy = self.validation = None
 
     def _attach(
         self, source: EnvSource, cost_limit: CostLimit, constraints: Any, cost_gamma: float
@@ -244,7 +243,7 @@ class Agent(ABC):
         if self._source is None and self._recipe is None:
             raise ValueError("No file can hold this agent's environment. Give it back: load(path, env=...).")
         source = self._source or EnvSource(*recipe_arguments(self._recipe or {}))
-        self.check_spaces(source.observation_space, source.action_space)
+        self._check_spaces(source.observation_space, source.action_space)
         position = self._rng.bit_generator.state
         learner = self._attach(source, None, self.constraints, self.cost_gamma)
         self._learner = None
@@ -253,11 +252,10 @@ class Agent(ABC):
         self._rng.bit_generator.state, self._learner = position, learner
         return learner
 
-    # Acting
+    # What training has made and taken
 
     @property
     def policy(self) -> StoredPolicy:
-        """The policy that :meth:`predict` follows."""
         return self._policy or self._ready_learner().policy()
 
     @property
@@ -273,48 +271,6 @@ class Agent(ABC):
     def total_cost(self) -> float:
         """The cost paid in all those steps."""
         return self._tally.cost
-
-    @property
-    def env_id(self) -> str | None:
-        """The id from which, with :attr:`env_kwargs`, ``gym.make`` builds the environment, if any does."""
-        return self._recipe["id"] if self._recipe else None
-
-    @property
-    def env_kwargs(self) -> dict[str, Any]:
-        return recipe_arguments(self._recipe)[1] if self._recipe else {}
-
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[np.ndarray, None]:
-        """The action for one observation, or the actions for a batch, with Stable-Baselines3's signature.
-
-        A random policy samples, as it did in validation. ``deterministic`` takes the most likely action.
-        """
-        batch, single = spaces.as_batch(self.observation_space, observation)
-        policy = self.policy
-        noise = None if deterministic else Noise(self._predict_rng, spaces.batch_size(batch))
-        actions = policy.to_actions(policy.choose(batch, noise))
-        return (actions[0] if single else actions), None
-
-    def action_probabilities(self, observation: Any) -> np.ndarray:
-        """For Discrete actions: shape (actions,) for one observation, (rows, actions) for a batch."""
-        if not isinstance(self.action_space, Discrete):
-            raise ValueError(f"Only Discrete actions have probabilities; these are {self.action_space}.")
-        batch, single = spaces.as_batch(self.observation_space, observation)
-        probabilities = self.policy.probabilities(batch)
-        return probabilities[0] if single else probabilities
-
-    def check_spaces(self, observation_space: Space, action_space: Space) -> None:
-        """Refuse an environment in which this agent cannot act."""
-        if (
-            not spaces.compatible(self.observation_space, observation_space)
-            or self.action_space != action_space
-        ):
-            raise ValueError(
-                f"The agent was made for {self.env_id or 'an environment'} with observation space "
-                f"{self.observation_space} and action space {self.action_space}, but this environment has "
-                f"{observation_space} and {action_space}. Use the environment it was trained on."
-            )
 
     def _check_constraints_whole(self) -> None:
         """Refuse to go on with fewer constraints than the agent was saved with."""
@@ -375,7 +331,7 @@ class Agent(ABC):
         env_kwargs = given.pop("env_kwargs", None)
         if env is not None or env_kwargs is not None:
             agent._source = EnvSource(agent.env_id if env is None else env, env_kwargs)  # type: ignore[arg-type]
-            agent.check_spaces(agent._source.observation_space, agent._source.action_space)
+            agent._check_spaces(agent._source.observation_space, agent._source.action_space)
             agent._recipe = agent._source.recipe()
         agent._restore_own_arguments(stored["arguments"], given)
         if given:

@@ -124,7 +124,8 @@ class ListBatch:
     def _observations(self) -> Any:
         if isinstance(self._space, gym.spaces.Box | gym.spaces.Discrete):
             return np.array(self._latest, dtype=self._space.dtype)
-        return concatenate(self._space, self._latest, create_empty_array(self._space, len(self._latest)))
+        empty: Any = create_empty_array(self._space, len(self._latest))
+        return concatenate(self._space, self._latest, empty)
 
     def reset(self, seeds: list[int]) -> Any:
         self._latest = [env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=True)]

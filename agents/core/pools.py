@@ -2,11 +2,26 @@
 
 import logging
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from agents.core import checks
+
+
+def _check_address(address: str) -> None:
+    """Ray would try a wrong address for minutes, or take it as an order to start a cluster."""
+    if address == "auto":
+        return
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if not (parts.hostname and parts.port):
+        raise ValueError(f"A Ray address is HOST:PORT, ray://HOST:PORT or auto, not {address!r}.")
+    try:
+        socket.create_connection((parts.hostname, parts.port), timeout=5).close()
+    except OSError as error:
+        raise ConnectionError(f"No Ray cluster answers at {address} ({error}). Start one first.") from error
 
 
 def connect(address: str) -> Any:
@@ -14,6 +29,7 @@ def connect(address: str) -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     ray = checks.require("ray", "ray", "Running on a cluster")
     if not ray.is_initialized():
+        _check_address(str(address))
         ray.init(address=address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     return ray
 

@@ -58,13 +58,17 @@ class Sampler:
         and infos too.
         """
         seeds = np.broadcast_to(seeds, (policy.members, seeds.shape[-1]))
-        noise_seed = None if deterministic else [int(seeds[0, 0]), seeds.shape[1]]
-        options = noise_seed, record or self.problem.needs_trajectories
+        if policy.members == 1:
+            distinct, episodes = seeds[0], np.arange(seeds.size)[None]
+        else:
+            distinct, inverse = np.unique(seeds, return_inverse=True)
+            episodes = inverse.reshape(seeds.shape)
+        options = distinct, deterministic, record or self.problem.needs_trajectories
         if self._pool.in_process or policy.members == 1:
-            rollouts = self._play(policy, seeds, *options)
+            rollouts = self._play(policy, episodes, *options)
         else:
             shares = np.array_split(np.arange(policy.members), min(self._pool.workers, policy.members))
-            calls = [(*self._shipped, policy.take(share), seeds[share], *options) for share in shares]
+            calls = [(*self._shipped, policy.take(share), episodes[share], *options) for share in shares]
             rollouts = join(list(self._pool.map(_play_in_worker, calls)), seeds.size)
         cost = rollouts.costs["cost"].sum() if "cost" in rollouts.costs else 0.0
         self.tally.add(rollouts.lengths.sum(), len(rollouts), cost)
@@ -79,21 +83,22 @@ class Sampler:
             yield self.run(policy, seeds[start : start + size], **options)
 
     def _play(
-        self, policy: Policy, seeds: np.ndarray, noise_seed: list[int] | None, record: bool
+        self, policy: Policy, episodes: np.ndarray, seeds: np.ndarray, deterministic: bool, record: bool
     ) -> Rollouts:
-        wanted, episodes = seeds.size, seeds.shape[1]
+        """``episodes`` is (members, episodes each), and indexes ``seeds``."""
+        wanted = episodes.size
         size = self.source.lanes or wanted
         parts = []
         for start in range(0, wanted, size):
             lanes = np.arange(start, start + size)
-            member, episode = np.divmod(lanes % wanted, episodes)
-            whole = size == wanted
-            shared = None if whole and policy.members == 1 else episode
+            member, column = np.divmod(lanes % wanted, episodes.shape[1])
+            episode = episodes[member, column]
+            noise = Noise(np.random.default_rng([int(seeds[0]), len(seeds)]), len(seeds), episode)
             part = play(
                 self.source.batch(size),
-                policy if whole else policy.take(member),
-                seeds[member, episode].tolist(),
-                None if noise_seed is None else Noise(np.random.default_rng(noise_seed), episodes, shared),
+                policy if size == wanted else policy.take(member),
+                seeds[episode].tolist(),
+                None if deterministic else noise,
                 active=lanes < wanted,
                 horizon=self.problem.horizon,
                 cost_keys=self.problem.cost_keys,

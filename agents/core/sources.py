@@ -90,10 +90,8 @@ class EnvSource:
                 f"or a function that makes one, not {type(env).__name__}."
             )
         self.env: Any = env if self._make is None else self._build()
-        if isinstance(self.env, VectorEnv):
-            self._adopt_vector(self.env)
-        else:
-            self._adopt_single(self.env)
+        adopt: Any = self._adopt_vector if isinstance(self.env, VectorEnv) else self._adopt_single
+        adopt(self.env)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EnvSource, self._given

@@ -48,7 +48,7 @@ class Run:
         ]
         if not stored and not self.can_iterate():
             price, share = self._iteration_price(), settings.validation * self._validates
-            least = max(price + least_reserve, math.floor(price / (1 - share)) + bool(share))
+            least = max(price + least_reserve, math.ceil(price / (1 - share) - 1e-9))
             raise ValueError(
                 f"total_{budget.unit}={budget.amount:.0f} is too small for one iteration. "
                 f"The least is {least}."
@@ -65,7 +65,7 @@ class Run:
         spent = self.meter.spent
         if self.meter.budget.unit == "seconds":
             return self._iterations == 0 or spent + spent / self._iterations <= self._training
-        return spent + self._iteration_price() <= self._training
+        return spent + self._iteration_price() <= self._training + 1e-6
 
     @property
     def _progress(self) -> float:

@@ -47,7 +47,7 @@ def as_policy(model: Any, observation_space: Space, action_space: Space) -> Poli
             "Read a saved one with agents.load."
         )
     if isinstance(model, Agent):
-        model.check_spaces(observation_space, action_space)
+        model._check_spaces(observation_space, action_space)
         return model.policy
     theirs = getattr(model, "action_space", None)
     if isinstance(theirs, Space) and not spaces.compatible(theirs, action_space):

@@ -115,7 +115,7 @@ def evaluate(
         share_over_limit=float(over.mean()),
         constraints=results,
         certified=bool(results) and not capped and all(result.certified for result in results.values()),
-        approximate=any(bound.method == "approximate" for bound in list(results.values()) or [cost_bound]),
+        approximate="approximate" in ([result.method for result in results.values()] or [cost_bound.method]),
         confidence=confidence,
         episodes=episodes,
         mean_length=sampler.tally.timesteps / episodes,

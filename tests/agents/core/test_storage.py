@@ -28,7 +28,8 @@ def saved(tmp_path_factory):
 def test_the_file_holds_no_pickle_and_acts_without_torch(saved):
     with np.load(saved, allow_pickle=False) as archive:
         assert all(archive[name].dtype != object for name in archive)
-    script = "import sys; sys.modules['torch'] = None; import agents; print(agents.load(sys.argv[1]).predict([.5] * 62)[0])"
+    script = "import sys; sys.modules['torch'] = None; import agents; "
+    script += "print(agents.load(sys.argv[1]).predict([.5] * 62)[0])"
     output = subprocess.check_output([sys.executable, "-c", script, saved], text=True)
     assert output.strip() == str(load(saved).predict([0.5] * 62)[0])
 
@@ -84,9 +85,8 @@ def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "big.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open("header.npy", "w") as member:
-            for _ in range(513):
-                member.write(bytes(2**20))
+        for part in range(513):
+            archive.writestr(f"array_{part}.npy", bytes(2**20))
     with pytest.raises(SavedFileError, match="past the limit of 512 MiB"):
         load(tmp_path / "big.npz")
 

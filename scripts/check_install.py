@@ -1,0 +1,72 @@
+"""Install the project as a stranger would, in a clean environment outside the checkout, and use it.
+
+By default: a built wheel with no extras, then the environments' tests on the oldest Gymnasium admitted.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PINNED = ("--constraint", ROOT / "scripts" / "constraints.txt")
+MAKE = """
+import importlib.resources, sys, gymnasium
+env = gymnasium.make("safe_envs:CarNavigation-v0")
+env.reset(seed=0)
+assert isinstance(env.step(env.action_space.sample())[4]["cost"], float)
+assert not {"torch", "pygame", "agents"} & set(sys.modules)
+assert all((importlib.resources.files(name) / "py.typed").is_file() for name in ("safe_envs", "agents"))
+from agents.benchmark import read_suite
+read_suite("quick")
+"""
+
+
+def check(scratch: Path, source: str, extras: bool) -> None:
+    builder = venv.EnvBuilder(with_pip=True)
+    builder.create(scratch / "venv")
+    python = Path(builder.ensure_directories(scratch / "venv").env_exe)
+
+    def run(*command: object, folder: Path = scratch) -> str:
+        done = subprocess.run([str(part) for part in command], cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def install(*arguments: object) -> None:
+        run(python, "-m", "pip", "install", "--no-compile", *arguments)
+
+    if source == "wheel":
+        run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", scratch, ROOT)
+        url = next(scratch.glob("*.whl")).as_uri()
+    else:
+        url = f"git+{ROOT.as_uri()}"
+    if extras:
+        install(*PINNED, "torch==2.13.0")
+    install(*PINNED, f"safe-envs{'[all]' * extras} @ {url}")
+    installed = {package["name"] for package in json.loads(run(python, "-m", "pip", "list", "--format=json"))}
+    run(python, "-c", MAKE)
+    demo = json.loads(run(python.with_name("safe-envs"), "demo", "--scale", "0.02", "--json"))
+    if ("torch" in installed) != extras or len(demo["results"]) != (4 if extras else 2):
+        sys.exit(f"The wrong parts were installed or run: {sorted(installed)}, {demo}")
+    print(f"Installed from {source}{' with [all]' * extras}: gym.make and the demo run.")
+
+    if source == "wheel" and not extras:
+        oldest = re.findall(r"gymnasium>=([\d.]+)", (ROOT / "pyproject.toml").read_text(encoding="utf-8"))[0]
+        install(*PINNED, "pytest", "pytest-xdist", "hypothesis")
+        install(f"gymnasium=={oldest}")
+        run(python, "-m", "pytest", "--quiet", "--numprocesses", "2", "tests/safe_envs", folder=ROOT)
+        print(f"The environments' tests pass on Gymnasium {oldest}.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--source", choices=("wheel", "git"), default="wheel")
+    parser.add_argument("--all", action="store_true", help="install the [all] extra too")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        check(Path(temporary), options.source, options.all)

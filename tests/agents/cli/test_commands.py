@@ -1,0 +1,170 @@
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from agents import evaluate, load
+from agents.cli import app, main
+from agents.cli.common import limit_arguments, parse_pairs
+from tests.toys import fingerprint
+
+TRAIN = "train cce CarNavigation-v0 --timesteps 2e4 --eval-episodes 200 --out run"
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return err if status else json.loads(out) if "--json" in line else out
+
+    return run
+
+
+def test_train_evaluate_and_render(cli):
+    trained = cli(f"{TRAIN} --set hidden=[4] --env-kwarg n_circles=2 --cost-limit 3 --json")
+    agent = load("run")
+    assert (agent.settings.hidden, agent.num_timesteps) == ((4,), trained["timesteps"])
+    judged = cli("evaluate run --episodes 300 --seed 5 --json")
+    expected = evaluate(agent, "CarNavigation-v0", 300, seed=5, cost_limit=3, env_kwargs={"n_circles": 2})
+    assert (judged["reward"], judged["cost_upper_bound"]) == (expected.reward, expected.cost_upper_bound)
+    assert judged["constraints"]["cost"]["limit"] == 3
+    assert "over the limit" in cli("evaluate run --episodes 50 --cost-limit -1")
+    assert "made for CarNavigation-v0" in cli("evaluate run --env CostlyFrozenLake-v0", 2)
+
+    assert (
+        cli("render run --episodes 1 --json")["frames"] == Image.open("CarNavigation-v0.gif").n_frames == 31
+    )
+    assert (
+        cli("render CostlyFrozenLake-v0 --out lake.gif --json")["frames"]
+        >= Image.open("lake.gif").n_frames
+        > 3
+    )
+
+
+def test_an_unreachable_limit_is_said_in_the_output(cli):
+    assert "No policy that keeps the limit was found" in cli(f"{TRAIN} --cost-limit -1")
+
+
+def test_a_run_is_replaced_only_when_asked_and_only_by_a_good_request(cli):
+    cli(TRAIN)
+    before = Path("run/agent.npz").read_bytes()
+    assert "--overwrite" in cli(f"{TRAIN} --seed 1", 2)
+    assert "seed=0" in cli(f"{TRAIN} --seed 1 --resume", 2)
+    assert "too small" in cli(f"{TRAIN} --overwrite --timesteps 5", 2)
+    cli(f"{TRAIN} --resume")
+    assert Path("run/agent.npz").read_bytes() == before
+    cli(f"{TRAIN} --seed 1 --overwrite")
+    assert load("run").seed == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+def test_a_run_that_is_interrupted_and_then_killed_ends_as_an_unbroken_one(cli):
+    line = (
+        "train cce CarNavigation-v0 --timesteps 3e6 --eval-episodes 0 --set hidden=[4] --set episodes=1 --out"
+    )
+    for stop, status, options in ((signal.SIGINT, 130, ""), (signal.SIGKILL, -9, "--resume")):
+        saved = load("run").num_timesteps if options else 0
+        process = subprocess.Popen(
+            [sys.executable, "-m", "agents.cli", *f"{line} run {options}".split()],
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        while process.poll() is None and not (
+            Path("run/agent.npz").exists() and load("run").num_timesteps > saved
+        ):
+            time.sleep(0.1)
+        process.send_signal(stop)
+        assert process.wait() == status
+    cli("train --resume --out run --eval-episodes 0")
+    cli(f"{line} whole")
+    assert fingerprint(load("run")) == fingerprint(load("whole"))
+    with Path("run/history.csv").open() as file:
+        assert [int(row["iteration"]) for row in csv.DictReader(file)] == list(
+            range(1, len(load("whole").history) + 1)
+        )
+
+
+def test_a_run_folder_of_format_1_resumes(cli):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/v1/run", "run")
+    before = load("run").history
+    assert cli(f"{TRAIN} --set hidden=[2] --resume --json")["timesteps"] > before[-1]["timesteps"]
+    assert load("run").history[: len(before)] == before
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train", "Name an agent"),
+        ("train cee CarNavigation-v0", "Did you mean 'cce'"),
+        ("train cce CarNavigation-v9", "Did you mean"),
+        ("train cce CarNavigation-v0 --timesteps nan", "total_timesteps"),
+        ("train cce CarNavigation-v0 --timesteps 1e5 --episodes 1e4", "exactly one budget"),
+        ("train cce CarNavigation-v0 --set population", "NAME=VALUE"),
+        ("train cce CarNavigation-v0 --env-kwarg colour=red", "colour"),
+        ("train cce CarNavigation-v0 --cost-limit high", "cost_limit"),
+        ("train cce CarNavigation-v0 --out file/run", "Cannot write"),
+        ("train cce Pendulum-v1 --cost-limit 1", "CMDPWrapper"),
+        ("train --resume --out absent", "no run to resume"),
+        ("evaluate absent", "no saved agent"),
+        ("evaluate file", "not a saved agent"),
+        ("render CarNavigation-v0 --out car.mp4", ".gif"),
+        ("render absent.npz", "no saved agent"),
+        ("benchmark absent.toml", "no suite file"),
+        ("benchmark vpg-paper --seeds 2", "fixed experiment"),
+        ("report .", "benchmark.json"),
+        ("demo --out file/demo", "Cannot write"),
+        ("demo --scale nan", "scale"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2_and_leaves_nothing(cli, line, words):
+    Path("file").write_text("text")
+    message = cli(line, 2)
+    assert words in message
+    assert message.count("\n") == 1
+    assert [path.name for path in Path().iterdir()] == ["file"]
+
+
+def test_the_demo_without_torch_says_what_it_left_out(tmp_path):
+    script = "import sys; sys.modules['torch'] = None; import agents.cli; agents.cli.main()"
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, "demo", "--scale", "0.02"], cwd=tmp_path, text=True
+    )
+    assert "Left out: PPO" in output
+    assert "[baselines]" in output
+    results = json.loads((tmp_path / "runs/demo/results.json").read_text())["results"]
+    assert [(row["agent"], row["limit"]) for row in results] == [("CCE", 0.5), ("VPG", 2)]
+    assert all(f"{row['reward']:.3f}" in output for row in results)
+    assert [len(list(tmp_path.glob(f"runs/demo/*.{suffix}"))) for suffix in ("gif", "png", "npz")] == [
+        2,
+        2,
+        2,
+    ]
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, agents.cli; print(*{'numpy', 'gymnasium', 'torch', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_every_command_that_prints_a_result_has_json(cli):
+    names = [command.name or command.callback.__name__ for command in app.registered_commands]
+    assert len(names) == 9
+    assert [name for name in names if "--json" not in cli(f"{name} --help")] in ([], ["play"])
+
+
+def test_option_values_read_as_people_type_them():
+    pairs = ["a=3", "b-c = [1, 2]", "d=True", "e=.5", "f=paper", "g=None"]
+    assert parse_pairs(pairs) == {"a": 3, "b_c": [1, 2], "d": True, "e": 0.5, "f": "paper", "g": None}
+    assert limit_arguments(["top-speed=1", "x=2"]) == {"cost_limit": {"top-speed": 1, "x": 2}}
+    assert limit_arguments(["none"]) == {"cost_limit": None}
