@@ -16,11 +16,10 @@ BOTH: dict[str, dict[str, Any]] = {"default": {}, "paper": {"preset": "paper"}}
 PAPER = PRESETS["paper"]
 WITHOUT: dict[str, dict[str, Any]] = {
     "default": {},
-    "paper's update": {name: PAPER[name] for name in PAPER.keys() - {"hidden", "snapshots", "validation"}}
-    | {"activation": "tanh"},
+    "paper's update": {name: PAPER[name] for name in PAPER.keys() - {"hidden", "snapshots", "validation"}},
     "own starts": {"common_starts": False},
-    "fixed deviation and step": {"final_deviation": 0.5, "final_step": 0.7},
-    "paper's network": {"hidden": PAPER["hidden"], "activation": "relu"},
+    "fixed deviation and step": {"final_deviation": 0.95, "final_step": 0.7},
+    "paper's network": {"hidden": PAPER["hidden"]},
     "no averaging": {"averaging": 0},
     "no margin or choice": {"validation": 0},
 }

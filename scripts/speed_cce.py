@@ -50,9 +50,7 @@ if __name__ == "__main__":
         growth = seconds_per_iteration(500, 30) / seconds_per_iteration(50, 300)
         shares = shares_of_time()
         theirs = ppo_steps_per_second(TASK)
-    print(
-        f"CCE {ours:,.0f} steps/s, PPO {theirs:,.0f} steps/s: {ours / theirs:,.0f} times, in {megabytes:.0f} MB"
-    )
+    print(f"CCE {ours:,.0f} steps/s, PPO {theirs:,.0f}: {ours / theirs:,.0f} times, in {megabytes:.0f} MB")
     print(f"Ten times the population takes {growth:.1f} times as long")
     print(
         "Share of time under the profiler:",

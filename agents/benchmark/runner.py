@@ -24,12 +24,12 @@ from agents.evaluation.verdict import cost_ranges
 
 def _check(suite: Suite) -> None:
     """Build every task, and each of our agents on it, so that no mistake waits for its turn to show."""
-    classes = [entrants.resolve(entrant) for entrant in suite.agents]
     for task in suite.tasks:
         with closing(EnvSource(task.id, task.kwargs)) as source:
             problem = state_problem(source, cost_limit=task.limit)
             cost_ranges(problem, safe_envs.get_cost_range(source.env), task.cost_range)
-        for entrant, cls in zip(suite.agents, classes, strict=True):
+        for entrant in (listed.on(task) for listed in suite.agents):
+            cls = entrants.resolve(entrant)
             if entrants.is_ours(cls):
                 try:
                     agent = entrants.make_ours(cls, entrant, task, suite.seeds[0])
@@ -57,7 +57,7 @@ def run_suite(
     folders = list(dict.fromkeys([suite.folder, Path.cwd()]))
     sys.path += [str(path) for path in folders if str(path) not in sys.path]
     jobs = [
-        Job(entrant, task, seed, suite.rules, filmed=seed == suite.seeds[0])
+        Job(entrant.on(task), task, seed, suite.rules, filmed=seed == suite.seeds[0])
         for seed in suite.seeds
         for task in suite.tasks
         for entrant in suite.agents

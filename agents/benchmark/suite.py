@@ -36,6 +36,11 @@ class Entrant:
     agent: str
     name: str
     settings: dict[str, Any] = field(default_factory=dict)
+    per_task: dict[str, Any] = field(default_factory=dict)
+
+    def on(self, task: Task) -> "Entrant":
+        """The entrant with its settings for one task."""
+        return Entrant(self.agent, self.name, self.settings | self.per_task.get(task.name, {}))
 
 
 @dataclass(frozen=True)
@@ -143,6 +148,12 @@ def read_suite(source: PathLike | None, **changes: Any) -> Suite:
         x_axis=checks.choice("x_axis", table.get("x_axis", "timesteps"), ("timesteps", "episodes")),
         folder=path.parent.resolve(),
     )
+    for entrant in suite.agents:
+        tables = entrant.per_task
+        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+            raise ValueError(f"per_task of {entrant.name} needs a table of settings for each task's name.")
+        for name in () if "tasks" in changes else tables:
+            checks.choice("task in per_task", name, [task.name for task in suite.tasks])
     if len(suite.agents) * len(suite.tasks) * len(suite.seeds) > MAX_JOBS:
         raise ValueError(f"A suite may have at most {MAX_JOBS:,} jobs. Split it.")
     return suite

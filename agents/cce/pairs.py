@@ -60,10 +60,10 @@ class PairedSearch:
         self.multipliers = np.exp(self._integral + _PROPORTIONAL * errors) * units[0] / units[1:]
         lead = leads[0] - self.multipliers @ leads[1:]
 
-        # Where all samples break a limit alike, following the objective would only walk away from the
-        # demand. Then, as when nothing differs at all, take the first of each pair: a random step.
+        # While all samples miss a demand (a negative limit) alike, the objective would only lead away from
+        # it. Then, as when nothing differs at all, take the first of each pair: a random step.
         alike = np.ptp(constraints, axis=1) == 0
-        if not lead.any() or (alike & (constraints[:, 0] > self._limits)).any():
+        if not lead.any() or (alike & (self._limits < 0) & (constraints[:, 0] > self._limits)).any():
             lead, leads = np.ones(pairs), np.zeros_like(leads)
         # Steps have one length, except where objective and constraints all but cancel: at an optimum.
         pulls = np.linalg.norm(leads, axis=1) * np.concatenate([[1], self.multipliers])

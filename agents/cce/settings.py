@@ -31,12 +31,13 @@ class CCESettings(Settings, EliteSettings):
         gamma: The discount in the default objective. It never changes what a limit means.
     """
 
+    safety: float = 3.5
     update: str = "pairs"
     population: int = 50
     episodes: int | None = None
     common_starts: bool = True
-    deviation: float = 0.9
-    final_deviation: float = 0.3
+    deviation: float = 0.95
+    final_deviation: float = 0.13
     step: float = 0.7
     final_step: float = 0.14
     bound: float = 10.0

@@ -41,6 +41,8 @@ def test_a_file_as_people_type_it_reads_as_a_clean_one(tmp_path, typed):
         ('"cce"', '"own_agents:Idel"', "Did you mean 'Idle'"),
         ('"cce"', '"own_agents:Idle"', "Unknown setting of own_agents:Idle 'hidden'"),
         ('"cce"', '"absent:Idle"', "Cannot import 'absent'"),
+        ("settings", "per_task.CarNav", "Did you mean 'CarNavigation-v0'"),
+        ("settings = { hidden", "per_task.CarNavigation-v0 = { hiden", "Did you mean 'hidden'"),
         ("20000", "20,000", "line 2"),
         ("20000", "200", "too small"),
         ("20000", "nan", "timesteps"),

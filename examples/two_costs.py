@@ -1,0 +1,31 @@
+"""Give Gymnasium's CartPole two costs, train CCE and PPO-Lagrangian under both limits, and get a verdict."""
+
+import argparse
+
+import gymnasium as gym
+
+from agents import CCE, evaluate
+from agents.baselines import PPOLagrangian
+from safe_envs import CMDPWrapper
+
+STEPS = 100
+
+
+def make_env() -> gym.Env:
+    """Balance the pole. It may fall in one episode in ten, and the cart may drift for 10 steps on average."""
+    return CMDPWrapper(
+        gym.make("CartPole-v1", max_episode_steps=STEPS),
+        cost={"fall": lambda t: t.terminated, "drift": lambda t: abs(t.next_obs[0]) > 0.25},
+        cost_limit={"fall": 0.1, "drift": 10},
+        cost_range={"fall": (0, 1), "drift": (0, STEPS)},  # without a range there is no certificate
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--timesteps", type=float, default=400_000)
+    parser.add_argument("--episodes", type=int, default=1000, help="fresh episodes for each verdict")
+    options = parser.parse_args()
+    for agent in (CCE(make_env, normalize_observations=True, seed=0), PPOLagrangian(make_env, seed=0)):
+        agent.learn(options.timesteps, progress_bar=True)
+        print(f"{type(agent).__name__}\n{evaluate(agent, make_env, options.episodes, seed=1)}\n")

@@ -1,0 +1,92 @@
+"""Imports point against the flow of data: environment, rollouts, learner, evaluation, report."""
+
+import ast
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+CORE = {"safe_envs", "agents.core"}
+LEARNERS = {"agents.cce", "agents.vpg", "agents.baselines"}
+WORK = CORE | LEARNERS | {"agents.catalog", "agents.evaluation", "agents.exact"}
+MAY_IMPORT = {
+    "safe_envs": set(),
+    "agents.core": {"safe_envs"},
+    **dict.fromkeys(LEARNERS, CORE),
+    "agents.evaluation": CORE,
+    "agents.catalog": CORE,
+    "agents.exact": CORE | {"agents.vpg"},
+    "agents.runs": WORK,
+    "agents.benchmark": WORK,
+    "agents.cli": WORK | {"agents", "agents.runs", "agents.benchmark"},
+    "agents": WORK,
+}
+
+
+def part(module):
+    names = module.split(".")
+    return ".".join(names[:2]) if names[0] == "agents" else names[0]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield node.module
+
+
+def sources():
+    for path in sorted([*ROOT.glob("safe_envs/**/*.py"), *ROOT.glob("agents/**/*.py")]):
+        yield ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"), path
+
+
+def test_imports_go_one_way():
+    wrong = [
+        (module, imported)
+        for module, path in sources()
+        for imported in imports(path)
+        if imported.split(".")[0] in ("agents", "safe_envs")
+        and part(imported) not in MAY_IMPORT[part(module)] | {part(module)}
+    ]
+    assert wrong == []
+
+
+def test_learners_know_environments_through_gymnasium_alone():
+    inner = [
+        (module, imported)
+        for module, path in sources()
+        for imported in imports(path)
+        if part(module) in {*LEARNERS, "agents.core"} and imported.startswith("safe_envs.")
+    ]
+    assert inner == []
+
+
+def test_the_optimisers_know_nothing_of_rl():
+    for name in ("optimizer", "elites", "pairs"):
+        ours = {
+            module
+            for module in imports(ROOT / f"agents/cce/{name}.py")
+            if module.startswith(("agents", "gym"))
+        }
+        assert ours <= {"agents.core", "agents.cce.elites"}
+
+
+def test_no_extra_is_imported_until_it_is_needed():
+    script = (
+        "import sys, safe_envs, agents.cce, agents.vpg, agents.exact, agents.baselines, agents.benchmark;"
+        "print(*{'torch', 'stable_baselines3', 'cvxpy', 'ray', 'pygame'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+@pytest.mark.parametrize(
+    "package", sorted({*MAY_IMPORT, "safe_envs.wrappers"} - {"agents.core", "agents.catalog", "agents.runs"})
+)
+def test_every_public_name_exists(package):
+    module = importlib.import_module(package)
+    assert all(getattr(module, name) is not None for name in module.__all__)
