@@ -20,7 +20,7 @@ _TOLERANCE = 1e-9
 
 
 class Step(NamedTuple):
-    """``recovery`` says that no step in the trust region meets the constraints, and this one comes nearest."""
+    """``recovery`` says that no step in the trust region is feasible, and this one comes nearest."""
 
     change: np.ndarray
     recovery: bool

@@ -18,6 +18,12 @@ def advantages(signals: np.ndarray, values: np.ndarray, discounts: np.ndarray, w
     return result
 
 
+def centred(values: np.ndarray) -> np.ndarray:
+    """Each column less its mean. One that varies by rounding alone becomes zero, not noise to scale up."""
+    varies = np.ptp(values, axis=0) > 1e-6 * np.abs(values).max(axis=0)
+    return (values - values.mean(axis=0)) * varies
+
+
 def follow(size: np.ndarray, observed: np.ndarray, rate: float) -> np.ndarray:
     """Move running magnitudes toward new ones. Zero means not seen yet, and never replaces a magnitude."""
     moved = np.where(size > 0, size + rate * (observed - size), observed)

@@ -112,7 +112,7 @@ class TRPOLearner(_Penalised, _TrustRegion):
     def update(
         self, experience: Experience, rollouts: Rollouts, plan: Plan, progress: float
     ) -> dict[str, float]:
-        if np.ptp(experience.objective) == 0:  # with no gradient, TRPO's step would divide by zero
+        if not estimates.centred(experience.objective).any():  # TRPO's step would divide by zero
             return {"kl": 0.0}
         self.model.target_kl = self.step_share(progress) * self.settings.target_kl
         self.model.train()
@@ -141,12 +141,8 @@ class PPOLagrangianLearner(_Constrained, _Clipped):
 
         prices = multipliers * estimates.unit(sizes[0]) / estimates.unit(sizes[1:])
         experience.objective = experience.advantages[:, 0] - experience.advantages[:, 1:] @ prices
-        names = [
-            "multiplier" if name == "cost" else f"multiplier_{name}" for name in self.problem.constraints
-        ]
-        return super().update(experience, rollouts, plan, progress) | dict(
-            zip(names, prices.tolist(), strict=True)
-        )
+        columns = super().update(experience, rollouts, plan, progress)
+        return columns | self.problem.columns("multiplier", prices)
 
 
 class CPOLearner(_Constrained, _TrustRegion):
@@ -165,8 +161,8 @@ class CPOLearner(_Constrained, _TrustRegion):
         excess = self.excess(rollouts, plan, progress)
         # A step fitted to a batch lowers the cost by less than it predicts there. The margin makes that up.
         margins = self.memory["margins"] + self.settings.margin_rate * excess
-        margins = self.memory["margins"] = np.clip(margins, 0, self.memory["deviations"] / 2)
+        margins = self.memory["margins"] = np.clip(margins, 0, self.memory["deviations"])
         self.model.target_kl = self.step_share(progress) * self.settings.target_kl
-        columns = self.model.step_actor(excess + margins, len(rollouts))
+        columns = self.model.step_actor(self.settings.correction * (excess + margins), len(rollouts))
         self.model.fit_critic()
         return columns

@@ -119,8 +119,8 @@ class ActorCritic(ActorCriticPolicy):
     @torch.no_grad()
     def rescale_critic(self, factors: np.ndarray) -> None:
         """Multiply each output, so that a change of its unit changes no value (van Hasselt et al., 2016)."""
-        self.value_net.weight *= torch.tensor(factors[:, None], dtype=torch.float32)
-        self.value_net.bias *= torch.tensor(factors, dtype=torch.float32)
+        self.value_net.weight.mul_(torch.tensor(factors[:, None], dtype=torch.float32))
+        self.value_net.bias.mul_(torch.tensor(factors, dtype=torch.float32))
 
     def state(self) -> dict[str, Any]:
         """The parameters and the optimiser's moments, as arrays."""

@@ -5,6 +5,7 @@ collector cuts episodes at a fixed step, which would bias the cost estimate and 
 """
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ class Experience:
 
     def get(self, batch_size: int | None = None) -> Iterator[RolloutBufferSamples]:
         """Shuffled minibatches of equal size, or with None the whole batch."""
-        centred = self.objective - self.objective.mean()
+        centred = estimates.centred(self.objective)
         numbers = self.values, self.returns, centred / estimates.unit(centred.std())
         values, returns, objective = (torch.tensor(array, dtype=torch.float32) for array in numbers)
         order = torch.from_numpy(self.rng.permutation(len(values)))
@@ -168,12 +169,12 @@ class OnPolicyLearner(Learner):
 
     def iteration_episodes(self, plan: Plan) -> int:
         length = float(self.memory["episode_length"])
-        if self.settings.batch_steps is not None:
-            return math.ceil(self.settings.batch_steps / length)
+        # The budget must cover a batch whose episodes all run to the horizon, however short they have been.
+        most = sys.maxsize if plan.episodes is None else plan.episodes // _LEAST_ITERATIONS
+        if (steps := self.settings.batch_steps) is not None:
+            return max(min(math.ceil(steps / length), most), math.ceil(steps / self.problem.horizon))
         steps = np.clip(self.memory["steps"] * _BATCH_SHARE, *_BATCH_STEPS)
-        episodes = int(min(steps, MAX_BATCH_NUMBERS / self._features) / length)
-        if plan.episodes is not None:
-            episodes = min(episodes, plan.episodes // _LEAST_ITERATIONS)
+        episodes = min(int(min(steps, MAX_BATCH_NUMBERS / self._features) / length), most)
         # Few distinct sizes, so that the vector environments are used again.
         return max(episodes - episodes % 16 if episodes > 32 else episodes, _LEAST_EPISODES)
 
@@ -240,13 +241,14 @@ class OnPolicyLearner(Learner):
         )
 
     def policy(self) -> NetworkPolicy:
-        scaling = {key: self.memory[key] for key in ("shift", "scale")} if self._wide.any() else {}
+        scaled = self._wide.any()
         return NetworkPolicy(
             self.problem.observation_space,
             self.problem.action_space,
             activation=self.settings.activation,
+            shift=self.memory["shift"] if scaled else None,
+            scale=self.memory["scale"] if scaled else None,
             **self.network.export_actor(),
-            **scaling,
         )
 
     def adopt(self, policy: Any) -> None:

@@ -10,7 +10,7 @@ from sb3_contrib.common.utils import conjugate_gradient_solver, flat_grad
 from torch.distributions import kl_divergence
 from torch.nn.utils import parameters_to_vector
 
-from agents.baselines import cpo_step
+from agents.baselines import cpo_step, estimates
 
 _FISHER_STEPS = 600
 
@@ -46,9 +46,9 @@ class CPOModel(TRPOModel):
     def step_actor(self, excess: np.ndarray, episodes: int) -> dict[str, float]:
         """One constrained step. ``excess`` is how far each mean episode cost is above its limit."""
         batch, parameters = self.rollout_buffer, self.policy.actor_parameters()
-        centred = batch.advantages - batch.advantages.mean(axis=0)
+        centred = estimates.centred(batch.advantages)
         # The surrogates predict the change in each episode total, in units of its advantages' deviation.
-        units = np.where(centred.any(axis=0), centred.std(axis=0), 1.0) * len(centred) / episodes
+        units = estimates.unit(centred.std(axis=0)) * len(centred) / episodes
         weights = torch.tensor(centred / units / episodes, dtype=torch.float32)
         excess = excess / units[1:]
 

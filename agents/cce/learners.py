@@ -172,8 +172,7 @@ class PairLearner(PopulationLearner):
         constraints = terms.reshape(len(terms), *seeds[:paired].shape).mean(axis=2)
         errors = self._gauge.errors(terms, probed, plan, progress)
         self.search.tell(objectives[:paired], constraints, errors, step)
-        named = zip(problem.constraints, self.search.multipliers.tolist(), strict=True)
-        return {**row, "deviation": deviation, **{f"multiplier_{name}": value for name, value in named}}
+        return {**row, "deviation": deviation, **problem.columns("multiplier", self.search.multipliers)}
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "search": self.search.state(), "gauge": self._gauge.state()}

@@ -13,6 +13,8 @@ import numpy as np
 # The multiplier's logarithm is under proportional-integral control. Its error is the excess over the aim
 # in deviations of one episode's cost, so these gains hold for costs of any scale.
 _PROPORTIONAL, _INTEGRAL, _LARGEST_ERROR = 6.0, 0.03, 0.25
+# This many deviations inside its aim, a multiplier starts to vanish, so that a slack limit steers nothing.
+_SLACK = 1.0
 _LOG_RANGE = (-5.0, 4.0)
 _SPREAD_RATE = 0.05
 _CANCELLED = 0.25
@@ -55,9 +57,10 @@ class PairedSearch:
         swung = (sides * self._sides < 0).any()
         self._sides, self._damping = sides, min(self._damping * (_AFTER_A_SWING if swung else _RECOVERY), 1.0)
 
+        slack = np.minimum(errors + _SLACK, 0)
         errors = np.clip(errors, -_LARGEST_ERROR, _LARGEST_ERROR)
         self._integral = np.clip(self._integral + _INTEGRAL * errors, *_LOG_RANGE)
-        self.multipliers = np.exp(self._integral + _PROPORTIONAL * errors) * units[0] / units[1:]
+        self.multipliers = np.exp(self._integral + _PROPORTIONAL * (errors + slack)) * units[0] / units[1:]
         lead = leads[0] - self.multipliers @ leads[1:]
 
         # While all samples miss a demand (a negative limit) alike, the objective would only lead away from

@@ -175,7 +175,9 @@ class Agent(Actor):
                 if checkpoint is not None and time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                     self.save(checkpoint)
                     saved_at = time.monotonic()
-                row = self._record(run.iterate(), seconds_before + run.meter.reading()["seconds"])
+                if (columns := run.iterate()) is None:
+                    break
+                row = self._record(columns, seconds_before + run.meter.reading()["seconds"])
                 for log in logs:
                     log(row)
                 show(run.meter.spent, "  ".join(f"{k} {row[k]:.3g}" for k in ("reward", "cost") if k in row))

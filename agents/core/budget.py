@@ -1,6 +1,9 @@
 """How much a call of ``learn`` may spend, in steps, episodes or seconds, and how much it has."""
 
+import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +26,9 @@ class Budget:
             return cls("seconds", checks.number("total_seconds", seconds, above=0))
         return cls(units[0], checks.count(f"total_{units[0]}", given[units[0]]))
 
-    def price(self, episodes: int, timesteps: int) -> int:
-        """What so many episodes, of so many steps in all, take of this budget. Time is not known ahead."""
-        return {"timesteps": timesteps, "episodes": episodes, "seconds": 0}[self.unit]
+    def price(self, length: float) -> float:
+        """What an episode of that length takes of this budget. Time is not known ahead."""
+        return {"timesteps": length, "episodes": 1, "seconds": 0}[self.unit]
 
 
 class Meter:
@@ -47,9 +50,19 @@ class Meter:
     def spent(self) -> float:
         return self.reading()[self.budget.unit]
 
-    def affordable_episodes(self, amount: float, horizon: int) -> int:
-        """The episodes that ``amount`` of the budget pays for: for certain, or at the pace so far."""
+    def affordable_episodes(self, amount: float, length: float) -> int:
+        """The episodes that ``amount`` of the budget pays for, at that length or at the pace so far."""
         if self.budget.unit == "seconds":
             reading = self.reading()
             return int(amount * reading["episodes"] / reading["seconds"])
-        return int(amount // self.budget.price(1, horizon))
+        return int(amount // self.budget.price(length))
+
+    @contextmanager
+    def stopping_at(self, amount: float) -> Iterator[None]:
+        """Under a budget of steps, have the sampler abandon episodes before ``spent`` passes ``amount``."""
+        if self.budget.unit == "timesteps":
+            self._tally.ceiling = self._zero["timesteps"] + amount
+        try:
+            yield
+        finally:
+            self._tally.ceiling = math.inf

@@ -16,8 +16,8 @@ class Plan:
     """What a learner may know of the run ahead.
 
     Attributes:
-        episodes: The episodes that training can afford if each runs to the horizon. None under a
-            budget of seconds.
+        episodes: The episodes that training can afford if each runs to the time limit, or with no
+            time limit is as long as the latest ones. None under a budget of seconds.
         margin: How far inside a limit a snapshot has to be for validation to call it safe, in standard
             deviations of one episode's cost. 0 without validation.
     """
@@ -38,7 +38,8 @@ class Learner(ABC):
     """One algorithm, one iteration at a time.
 
     For a run to resume exactly, every random number comes from ``rng``, every iteration starts new
-    episodes, and all else that changes is in :meth:`state`.
+    episodes, and all else that changes is in :meth:`state`. The sampler may abandon a run's last iteration,
+    so play first and update afterwards.
     """
 
     scores_trajectories = False
@@ -53,10 +54,6 @@ class Learner(ABC):
     def iteration_episodes(self, plan: Plan) -> int:
         """The most episodes that the next iteration plays. Changes nothing."""
 
-    def iteration_timesteps(self, plan: Plan) -> int:
-        """The most steps that the next iteration takes. Changes nothing."""
-        return self.iteration_episodes(plan) * self.problem.horizon
-
     def begin(self, plan: Plan) -> None:  # noqa: B027 - most schedules are functions of the progress alone
         """Start a new schedule from the current policy. Not called when a run is resumed."""
 
@@ -65,7 +62,7 @@ class Learner(ABC):
         """Improve the policy once. ``progress`` goes from 0 to 1 over the training part of the budget.
 
         Returns this iteration's columns of the history, always the same ones: those of
-        :meth:`Problem.summary` and any others. Steps taken past the sampler go into ``sampler.tally``.
+        :meth:`Problem.summary` and any others.
         """
 
     @abstractmethod

@@ -79,6 +79,11 @@ class Problem:
         ]
         return np.array(rows).reshape(values.shape)
 
+    def columns(self, title: str, values: np.ndarray) -> dict[str, float]:
+        """A column of the history for each constraint. The plain cost's has the bare title."""
+        names = [title if name == "cost" else f"{title}_{name}" for name in self.constraints]
+        return dict(zip(names, values.tolist(), strict=True))
+
     def summary(self, rollouts: Rollouts) -> dict[str, float]:
         """The columns of the history that describe these episodes: mean reward, and mean of each cost."""
         means = {key: float(totals(cost, self.cost_gamma).mean()) for key, cost in rollouts.costs.items()}

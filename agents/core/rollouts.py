@@ -147,9 +147,14 @@ def play(
     horizon: int,
     cost_keys: Sequence[str],
     record: bool,
+    allowance: float,
 ) -> Rollouts:
-    """Play exactly one episode in each active lane, so that short episodes are not over-sampled."""
+    """Play exactly one episode in each active lane, so that short episodes are not over-sampled.
+
+    Episodes are capped at ``horizon``, and all of them before the step that would pass ``allowance``.
+    """
     active = active.copy()
+    playing = int(np.count_nonzero(active))
     lengths = np.where(active, horizon, 0)
     terminated = np.zeros(len(seeds), dtype=bool)
     rewards, costs, infos, all_choices, all_actions = [], [], [], [], []
@@ -168,13 +173,16 @@ def play(
             all_choices.append(choices)
             all_actions.append(actions)
             infos.append(step.infos)
+        allowance -= playing
         ended = ((step.terminated | step.truncated) & active).nonzero()[0]
         if len(ended):
             lengths[ended] = time
             terminated[ended] = step.terminated[ended]
             active[ended] = False
-            if not np.count_nonzero(active):
-                break
+            playing -= len(ended)
+        if not playing or playing > allowance:
+            lengths[active] = time
+            break
 
     recorded = {}
     if record:

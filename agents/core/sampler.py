@@ -1,9 +1,10 @@
 """The one way in which episodes are drawn, and the tally of all that were."""
 
+import math
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 import numpy as np
@@ -15,18 +16,29 @@ from agents.core.rollouts import Rollouts, join, play
 from agents.core.sources import EnvSource
 
 
+class OutOfStepsError(Exception):
+    """Episodes were abandoned, because their next step would have passed the budget."""
+
+
 @dataclass
 class Tally:
-    """All that an agent has taken from its environment."""
+    """All that an agent has taken from its environment. ``timesteps`` never passes ``ceiling``."""
 
     timesteps: int = 0
     episodes: int = 0
     cost: float = 0.0
 
-    def add(self, timesteps: int, episodes: int, cost: float) -> None:
-        self.timesteps += int(timesteps)
-        self.episodes += int(episodes)
-        self.cost += float(cost)
+    def __post_init__(self) -> None:
+        self.ceiling = math.inf
+
+    @property
+    def allowance(self) -> float:
+        return self.ceiling - self.timesteps
+
+    def add(self, rollouts: Rollouts) -> None:
+        self.timesteps += int(rollouts.lengths.sum())
+        self.episodes += int(np.count_nonzero(rollouts.lengths))
+        self.cost += float(rollouts.costs["cost"].sum()) if "cost" in rollouts.costs else 0.0
 
 
 def draw_seeds(rng: np.random.Generator, episodes: int) -> np.ndarray:
@@ -64,14 +76,14 @@ class Sampler:
             distinct, inverse = np.unique(seeds, return_inverse=True)
             episodes = inverse.reshape(seeds.shape)
         options = distinct, deterministic, record or self.problem.needs_trajectories
-        if self._pool.in_process or policy.members == 1:
+        sure_to_fit = seeds.size * self.problem.horizon <= self.tally.allowance
+        if self._pool.in_process or policy.members == 1 or not sure_to_fit:
             rollouts = self._play(policy, episodes, *options)
         else:
             shares = np.array_split(np.arange(policy.members), min(self._pool.workers, policy.members))
             calls = [(*self._shipped, policy.take(share), episodes[share], *options) for share in shares]
             rollouts = join(list(self._pool.map(_play_in_worker, calls)), seeds.size)
-        cost = rollouts.costs["cost"].sum() if "cost" in rollouts.costs else 0.0
-        self.tally.add(rollouts.lengths.sum(), len(rollouts), cost)
+        self.tally.add(rollouts)
         return rollouts
 
     def stream(self, policy: Policy, seeds: np.ndarray, **options: bool) -> Iterator[Rollouts]:
@@ -88,12 +100,15 @@ class Sampler:
         """``episodes`` is (members, episodes each), and indexes ``seeds``."""
         wanted = episodes.size
         size = self.source.lanes or wanted
-        parts = []
+        parts: list[Rollouts] = []
+        allowance = self.tally.allowance
         for start in range(0, wanted, size):
             lanes = np.arange(start, start + size)
             member, column = np.divmod(lanes % wanted, episodes.shape[1])
             episode = episodes[member, column]
             noise = Noise(np.random.default_rng([int(seeds[0]), len(seeds)]), len(seeds), episode)
+            if min(size, wanted - start) > allowance:
+                self._abandon(parts)
             part = play(
                 self.source.batch(size),
                 policy if size == wanted else policy.take(member),
@@ -103,9 +118,18 @@ class Sampler:
                 horizon=self.problem.horizon,
                 cost_keys=self.problem.cost_keys,
                 record=record,
+                allowance=allowance,
             )
             parts.append(part)
+            allowance -= part.lengths.sum()
+            if part.capped.any() and len(part.rewards) < self.problem.horizon:
+                self._abandon(parts)
         return join(parts, wanted)
+
+    def _abandon(self, parts: list[Rollouts]) -> NoReturn:
+        for part in parts:
+            self.tally.add(part)
+        raise OutOfStepsError
 
 
 _worker_samplers: dict[str, Sampler] = {}

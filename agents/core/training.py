@@ -10,10 +10,12 @@ from agents.core import policies, validation
 from agents.core.budget import Budget, Meter
 from agents.core.learner import Learner, Plan
 from agents.core.policies import StoredPolicy
+from agents.core.sampler import OutOfStepsError
 from agents.core.settings import Settings
 from agents.core.validation import Validation
 
 _SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
+_LENGTH_ALLOWANCE = 1.5
 _EPISODES_IF_UNKNOWN = 5000
 """The size of validation assumed, for the margin alone, under a budget of seconds."""
 
@@ -27,52 +29,78 @@ class Run:
         self._learner, self._settings = learner, settings
         problem = learner.problem
         self._validates = bool(problem.constraints) and settings.validation > 0
-        episode = budget.price(1, problem.horizon)
-        least_reserve = validation.LEAST_EPISODES * episode if self._validates else 0
-        self._reserve = max(settings.validation * budget.amount, least_reserve) if self._validates else 0
-        self._training = budget.amount - self._reserve
-
-        held_out = self._reserve / episode if episode else _EPISODES_IF_UNKNOWN
-        self.plan = Plan(
-            episodes=max(int(self._training // episode), 0) if episode else None,
-            margin=settings.safety / math.sqrt(validation.winner_episodes(held_out))
-            if self._validates
-            else 0,
-        )
         self.meter = Meter(budget, learner.sampler.tally, stored["spent"] if stored else None)
+        # With no time limit the cap says little of how long episodes are, so it binds nothing in advance.
+        self._sure_length = problem.horizon if problem.has_time_limit else 1
+        self._share = settings.validation * self._validates
+        self._reserve = max(self._share * budget.amount, self._least_reserve(self._sure_length))
+        self._training = budget.amount - self._reserve + 1e-6
+
         self._iterations: int = stored["iterations"] if stored else 0
         self._marks_passed: int = stored["marks_passed"] if stored else 0
+        self._length: float | None = stored["length"] if stored else None
         self._snapshots = [
             policies.decode(snapshot, problem.observation_space, problem.action_space)
             for snapshot in (stored["snapshots"] if stored else [])
         ]
         if not stored and not self.can_iterate():
-            price, share = self._iteration_price(), settings.validation * self._validates
-            least = max(price + least_reserve, math.ceil(price / (1 - share) - 1e-9))
-            raise ValueError(
-                f"total_{budget.unit}={budget.amount:.0f} is too small for one iteration. "
-                f"The least is {least}."
-            )
+            raise self._too_small()
 
-    def _iteration_price(self) -> int:
-        learner = self._learner
-        return self.meter.budget.price(
-            learner.iteration_episodes(self.plan), learner.iteration_timesteps(self.plan)
+    def _least_reserve(self, length: int) -> float:
+        return self._validates * validation.LEAST_EPISODES * self.meter.budget.price(length)
+
+    def _too_small(self) -> ValueError:
+        budget, problem = self.meter.budget, self._learner.problem
+        price = self._learner.iteration_episodes(self.plan) * budget.price(problem.horizon)
+        least = max(price + self._least_reserve(self._sure_length), price / (1 - self._share) - 1e-9)
+        unknown = budget.unit == "timesteps" and not problem.has_time_limit
+        return ValueError(
+            f"total_{budget.unit}={budget.amount:.0f} is too small for one iteration. The least is "
+            f"{math.ceil(least)}{f' if episodes run to the cap of {problem.horizon} steps' * unknown}."
         )
 
+    @property
+    def plan(self) -> Plan:
+        problem, price = self._learner.problem, self.meter.budget.price
+        episode = price(self._length or problem.horizon)
+        held_out = self._reserve / episode if episode else _EPISODES_IF_UNKNOWN
+        longest = price(problem.horizon) if problem.has_time_limit else episode
+        winner = validation.winner_episodes(held_out)
+        return Plan(
+            episodes=max(int(self._training // longest), 0) if longest else None,
+            margin=self._settings.safety / math.sqrt(winner) if self._validates else 0,
+        )
+
+    def _likely_length(self) -> float:
+        """A generous guess at the next episodes' mean length."""
+        if self._length is None:
+            return self._sure_length
+        return min(_LENGTH_ALLOWANCE * self._length, self._learner.problem.horizon)
+
     def can_iterate(self) -> bool:
-        """Whether one more iteration fits, even if all its episodes run to the horizon."""
-        spent = self.meter.spent
-        if self.meter.budget.unit == "seconds":
+        """Whether one more iteration is likely to fit."""
+        spent, budget = self.meter.spent, self.meter.budget
+        if budget.unit == "seconds":
             return self._iterations == 0 or spent + spent / self._iterations <= self._training
-        return spent + self._iteration_price() <= self._training + 1e-6
+        price = self._learner.iteration_episodes(self.plan) * budget.price(self._likely_length())
+        return spent + price <= self._training
 
     @property
     def _progress(self) -> float:
-        return min(self.meter.spent / self._training, 1.0)
+        return min(self.meter.spent / (self.meter.budget.amount - self._reserve), 1.0)
 
-    def iterate(self) -> dict[str, float]:
-        row = self._learner.iterate(self.plan, self._progress)
+    def iterate(self) -> dict[str, float] | None:
+        """One iteration's columns of the history; None if the budget ran out within it."""
+        before = self.meter.reading()
+        try:
+            with self.meter.stopping_at(self._training):
+                row = self._learner.iterate(self.plan, self._progress)
+        except OutOfStepsError:
+            if not self._iterations:
+                raise self._too_small() from None
+            return None
+        taken = {unit: now - before[unit] for unit, now in self.meter.reading().items()}
+        self._length = taken["timesteps"] / taken["episodes"]
         self._iterations += 1
         marks_passed = int(np.searchsorted(_SNAPSHOT_TIMES, self._progress))
         chooses = self._validates and self._settings.snapshots
@@ -83,14 +111,19 @@ class Run:
 
     def finish(self) -> tuple[StoredPolicy, Validation | None]:
         """The policy to return, and how it did in validation if there was any."""
-        last = self._learner.policy()
+        last, meter = self._learner.policy(), self.meter
         if not self._validates:
             return last, None
-        until = self.meter.spent + self._reserve if self.can_iterate() else self.meter.budget.amount
-        candidates = [*self._snapshots, last]
-        policy, report = validation.choose(
-            candidates, self._learner, self.meter, until, self._settings.safety
-        )
+        until = meter.spent + self._reserve if self.can_iterate() else meter.budget.amount
+        with meter.stopping_at(meter.budget.amount):
+            policy, report = validation.choose(
+                [*self._snapshots, last],
+                self._learner,
+                meter,
+                until,
+                self._settings.safety,
+                self._likely_length(),
+            )
         self._learner.adopt(policy)
         return policy, report
 
@@ -100,5 +133,6 @@ class Run:
             "spent": self.meter.reading(),
             "iterations": self._iterations,
             "marks_passed": self._marks_passed,
+            "length": self._length,
             "snapshots": [policies.encode(snapshot) for snapshot in self._snapshots],
         }

@@ -12,13 +12,13 @@ import numpy as np
 from agents.core.budget import Meter
 from agents.core.learner import Learner
 from agents.core.policies import StoredPolicy
-from agents.core.sampler import draw_seeds
+from agents.core.sampler import OutOfStepsError, draw_seeds
 
 _FIELD_SIZES = (12, 6, 3)
 """The snapshots in each round. The rounds share the budget equally."""
 
 LEAST_EPISODES = 10
-_PASSES = 6
+_PASSES = 20
 
 
 class InfeasibleWarning(UserWarning):
@@ -56,11 +56,25 @@ class _Entry:
     score_sum: float = 0.0
     values: list[np.ndarray] = field(default_factory=list)
 
-    def play(self, learner: Learner, seeds: np.ndarray) -> None:
-        for rollouts in learner.sampler.stream(self.policy, seeds, record=learner.scores_trajectories):
-            self.episodes += len(rollouts)
-            self.score_sum += learner.score(rollouts) * len(rollouts)
-            self.values.append(learner.problem.values(rollouts))
+
+def _play(entries: list[_Entry], learner: Learner, episodes: int) -> bool:
+    """Have all entries play the same new episodes. If the budget runs out first, none of them counts."""
+    seeds, record = draw_seeds(learner.rng, episodes), learner.scores_trajectories
+    try:
+        played = [
+            [
+                (learner.score(rollouts) * len(rollouts), learner.problem.values(rollouts))
+                for rollouts in learner.sampler.stream(entry.policy, seeds, record=record)
+            ]
+            for entry in entries
+        ]
+    except OutOfStepsError:
+        return False
+    for entry, parts in zip(entries, played, strict=True):
+        entry.episodes += episodes
+        entry.score_sum += sum(score for score, _ in parts)
+        entry.values += [values for _, values in parts]
+    return True
 
 
 def _rank(entries: list[_Entry], learner: Learner, safety: float, growth: float) -> list[_Entry]:
@@ -79,14 +93,19 @@ def _rank(entries: list[_Entry], learner: Learner, safety: float, growth: float)
 
 
 def choose(
-    snapshots: Sequence[StoredPolicy], learner: Learner, meter: Meter, until: float, safety: float
-) -> tuple[StoredPolicy, Validation]:
+    snapshots: Sequence[StoredPolicy],
+    learner: Learner,
+    meter: Meter,
+    until: float,
+    safety: float,
+    length: float,
+) -> tuple[StoredPolicy, Validation | None]:
     """The best snapshot that is safely within every limit, or else the least violating one.
 
-    Plays episodes until ``meter`` has all but reached ``until``.
+    Plays episodes, expected to last ``length`` steps at most, until ``meter`` has all but reached ``until``.
+    If not even one pass fits, the result is the last snapshot, unchecked.
     """
-    horizon = learner.problem.horizon
-    room = max(meter.affordable_episodes(until - meter.spent, horizon), LEAST_EPISODES)
+    room = max(meter.affordable_episodes(until - meter.spent, length), LEAST_EPISODES)
     starters = int(np.clip(room // (LEAST_EPISODES * len(_FIELD_SIZES)), 1, len(snapshots)))
     latest_first = np.linspace(len(snapshots) - 1, 0, starters).round().astype(int)
     entries = [_Entry(snapshots[i]) for i in latest_first]
@@ -95,12 +114,12 @@ def choose(
         entries = entries[:size]
         round_end = meter.spent + (until - meter.spent) / (len(_FIELD_SIZES) - done)
         for _ in range(_PASSES):  # episodes that end early leave budget for another pass
-            episodes = meter.affordable_episodes(round_end - meter.spent, horizon) // len(entries)
-            if entries[0].episodes and episodes < 1:
+            episodes = meter.affordable_episodes(round_end - meter.spent, length) // len(entries)
+            worth_it = episodes > entries[0].episodes // 50 or not entries[0].episodes
+            if not (worth_it and _play(entries, learner, max(episodes, 1))):
                 break
-            seeds = draw_seeds(learner.rng, max(episodes, 1))
-            for entry in entries:
-                entry.play(learner, seeds)
+        if not entries[0].episodes:
+            return snapshots[-1], None
         shares = [1 / size for size in _FIELD_SIZES]
         entries = _rank(entries, learner, safety, growth=sum(shares) / sum(shares[: done + 1]))
 

@@ -22,7 +22,7 @@ from agents.vpg.tables import by_parameters, policy_table
 from agents.vpg.utilities import Reward, UtilityLike, as_utility
 from safe_envs.tabular import TabularCMDP
 
-MAX_TIMED_ENTRIES = 2**25
+MAX_TIMED_ENTRIES = 2**26
 """The largest ``horizon * states * actions``."""
 _NEGLIGIBLE_TAIL = 0.01
 
@@ -55,7 +55,7 @@ class Outcome:
 class Problem:
     """The problem that ``VPG`` faces with the same arguments, with the model in hand.
 
-    Wherever a method takes a policy, that is an agent, an array of probabilities, or None for the uniform one.
+    A method's ``policy`` is an agent, an array of probabilities, or None for the uniform policy.
 
     Args:
         env: A lake or any environment with a ``P`` table, in any form that an agent takes; or a model.
@@ -99,12 +99,10 @@ class Problem:
                 "With no horizon, gamma and cost_gamma must be equal and below 1, not "
                 f"{self.gamma:g} and {self.cost_gamma:g}. Set them so, or give a horizon."
             )
-        if (entries := (self._cost_horizon or 1) * self.model.n_states) > MAX_TIMED_ENTRIES // (
-            self.model.n_actions if self.horizon else 1
-        ):
+        if self._cost_horizon and self._cost_horizon * self.model.rewards.size > MAX_TIMED_ENTRIES:
             raise ValueError(
-                f"{self._cost_horizon:,} steps in {self.model.n_states:,} states make {entries:,} timed states, "
-                "which is past the limit. Give a shorter horizon, or none and gamma = cost_gamma below 1."
+                f"{self._cost_horizon:,} steps times {self.model.rewards.size:,} states and actions is past "
+                f"the limit of {MAX_TIMED_ENTRIES:,}. Give a shorter horizon, or none and a discount."
             )
         self._program = LinearProgram(self.model, self.gamma, self.cost_gamma, self.horizon)
 
@@ -183,7 +181,7 @@ class Problem:
         return self._outcome(concave.maximise(self._program, self.utility, limit), limit)
 
     def frontier(self, limits: int | Iterable[float] = 11) -> list[Outcome]:
-        """The optimum at each limit; or at so many limits from the least cost to the unconstrained optimum's."""
+        """The optimum at each limit, or at so many from the least cost to the unconstrained optimum's."""
         if self.horizon is None and self.cost_gamma != self.gamma:
             raise ValueError(
                 "With no horizon a frontier needs cost_gamma equal to gamma. Set it, or a horizon."
@@ -194,7 +192,7 @@ class Problem:
         return [self._solve(limit) for limit in [checks.number("each limit", limit) for limit in limits]]
 
     def gap_closed(self, policy: Any) -> float:
-        """The share of the way from the uniform policy's value to the optimum's. It does not judge the cost."""
+        """The share of the way from the uniform policy's value to the optimum's, whatever the cost."""
         uniform, best = self.evaluate().value, self.solve().value
         if best - uniform <= 1e-9 * max(abs(best), abs(uniform)):
             raise ValueError("The uniform policy's value is no less than the optimum's, so there is no gap.")

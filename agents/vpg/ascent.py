@@ -50,6 +50,9 @@ class Multipliers:
         """Take in a batch's totals: (episodes,) of the pseudo-reward and (limits, episodes) of the costs."""
         variances = np.concatenate([[objective.var()], costs.var(axis=1)])
         earlier = variances if self._variances is None else self._variances
+        if (costs.mean(axis=1) > self._limits).any():
+            # A policy that settles outside its limit has ever less varied returns. The price must not follow.
+            variances[0] = max(variances[0], earlier[0])
         self._variances = _SPREAD_MEMORY * earlier + (1 - _SPREAD_MEMORY) * variances
 
     def update(self, costs: np.ndarray, plan: Plan, progress: float) -> np.ndarray:

@@ -104,7 +104,8 @@ class TDCritic:
         self._starts = np.zeros(table.shape[0])
         self._tries, self._rewards = np.zeros(table.shape), np.zeros(table.shape)
         self._costs: dict[str, np.ndarray] = {}
-        self._keys, self._counts = np.zeros(0, dtype=np.int64), np.zeros(0)
+        self._keys = np.zeros(0, dtype=np.int64)  # pair * states + following state, in order
+        self._counts: np.ndarray = np.zeros(0)
 
     def observe(self, steps: Steps, policy: np.ndarray) -> None:
         table, pairs = self._table, self._table.pairs(steps)
@@ -125,7 +126,7 @@ class TDCritic:
         """Sweeps run over the states seen so far, which on a large task are few."""
         states, actions = self._table.shape
         pairs, targets = np.divmod(self._keys, states)
-        self._seen = np.union1d(np.flatnonzero(self._tries.any(axis=1)), targets)
+        self._seen = np.union1d(np.flatnonzero(self._tries.any(axis=1)), np.append(pairs // actions, targets))
         self._edges = (
             np.searchsorted(self._seen, pairs // actions) * actions + pairs % actions,
             np.searchsorted(self._seen, targets),

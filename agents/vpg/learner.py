@@ -94,13 +94,10 @@ class VariationalLearner(Learner):
 
     def row(self, steps: Steps, occupancy: Occupancy, multipliers: np.ndarray) -> dict[str, float]:
         """One iteration's columns of the history."""
-        names = [
-            "multiplier" if name == "cost" else f"multiplier_{name}" for name in self.problem.constraints
-        ]
         return {
             **self.problem.summary(steps.rollouts),
             "utility": float(self.utility.value(occupancy)),
-            **dict(zip(names, multipliers.tolist(), strict=True)),
+            **self.problem.columns("multiplier", multipliers),
         }
 
     def state(self) -> dict[str, Any]:

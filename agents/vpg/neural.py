@@ -1,4 +1,4 @@
-"""The variational policy gradient with a neural policy. Episodes are played in NumPy; torch takes the steps."""
+"""The variational policy gradient with a neural policy. NumPy plays the episodes, and torch learns."""
 
 import math
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def _tensor(array: np.ndarray) -> torch.Tensor:
 
 
 class NeuralLearner(VariationalLearner):
-    """An actor-critic on the pseudo-reward. The critic has one output for it and one for each limited cost."""
+    """An actor-critic on the pseudo-reward. The critic has an output for it and for each limited cost."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class NeuralLearner(VariationalLearner):
         self._discrete = isinstance(action_space, Discrete)
         self._gammas = np.array([self.gamma] + [self.problem.cost_gamma] * len(self.limited))
         self._inputs = Standardizer(observation_space)
-        size, hidden, outputs = self._inputs.size, settings.hidden_sizes, flatdim(action_space)
+        size, hidden, outputs = self._inputs.size, settings.hidden, flatdim(action_space)
         log_std = [] if self._discrete else [_FIRST_LOG_STD] * outputs
         self._actor = Network([size, *hidden, outputs], rng, extra=log_std)
         self._critic = Network([size + 1, *hidden, len(self._gammas)], rng)
@@ -191,14 +191,14 @@ class NeuralLearner(VariationalLearner):
             biases=layers[1::2],
             activation="relu",
             head="softmax" if self._discrete else "gaussian",
-            log_std=log_std,
+            log_std=None if self._discrete else log_std,
             shift=self._inputs.shift,
             scale=self._inputs.scale,
         )
 
     def adopt(self, policy: Any) -> None:
         layers = [array for layer in zip(policy.weights, policy.biases, strict=True) for array in layer]
-        self._actor.assign([*layers, policy.log_std])
+        self._actor.assign([*layers, np.zeros(0) if self._discrete else policy.log_std])
         self._inputs.shift, self._inputs.scale = policy.shift, policy.scale
 
     def state(self) -> dict[str, Any]:

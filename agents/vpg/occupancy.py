@@ -53,7 +53,7 @@ class Occupancy:
         """One of :attr:`costs`, or an error that lists them."""
         if not self.costs:
             raise ValueError(
-                "The utility needs a cost, and the environment reports none. Wrap it in safe_envs.CMDPWrapper."
+                "The utility needs a cost, and the environment has none. Wrap it in safe_envs.CMDPWrapper."
             )
         return self.costs[checks.choice("cost", name, self.costs)]
 

@@ -15,7 +15,7 @@ class PlugIn:
     """z is the utility's gradient at the mean of the estimates.
 
     Args:
-        memory: The most weight that the earlier estimates keep: 1 for a fixed policy, less for one that moves.
+        memory: The most weight that earlier estimates keep: 1 for a fixed policy, less for one that moves.
     """
 
     def __init__(self, utility: Utility, memory: float) -> None:

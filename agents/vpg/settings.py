@@ -37,7 +37,7 @@ class VPGSettings(Settings):
         batch_episodes: The episodes in one iteration.
         updates: For each batch: a table's gradient steps, or a network's passes over the batch.
         exploration: Scales the fading floor on a table's probabilities. With 0 there is next to none.
-        hidden_sizes: The widths of the networks' hidden layers.
+        hidden: The widths of the networks' hidden layers.
     """
 
     validation: float = 0.12
@@ -51,7 +51,7 @@ class VPGSettings(Settings):
     batch_episodes: int | None = None
     updates: int | None = None
     exploration: float = 1.0
-    hidden_sizes: tuple[int, ...] = (64, 64)
+    hidden: tuple[int, ...] = (64, 64)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,7 +65,7 @@ class VPGSettings(Settings):
         self.check("batch_episodes", checks.count, optional=True, at_most=100_000)
         self.check("updates", checks.count, optional=True)
         self.check("exploration", checks.number, at_least=0, at_most=1)
-        self.check("hidden_sizes", checks.layer_sizes)
+        self.check("hidden", checks.layer_sizes)
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def test_both_agents_balance_the_pole_with_a_certificate(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["two_costs.py", "--timesteps", "150000", "--episodes", "200"])
+    monkeypatch.setattr(sys, "argv", ["two_costs.py", "--timesteps", "150000", "--episodes", "1000"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples/two_costs.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert output.count("verdict certified at 95% confidence") == 2

@@ -81,6 +81,12 @@ class Utility(ABC):
 
     __rmul__ = __mul__
 
+    def __neg__(self) -> "Utility":
+        return -1 * self
+
+    def __sub__(self, other: Any) -> "Utility":
+        return self + -as_utility(other)
+
     def __repr__(self) -> str:
         return type(self).__name__
 

@@ -37,17 +37,17 @@ def test_each_kind_of_constraint_finds_its_own_optimum(constraint, optimum):
 
 
 def test_objective_and_constraint_are_any_functions_of_a_trajectory():
-    def nearest_to_the_corner(t):
-        return -np.hypot(*(np.array([info["pose"][:2] for info in t.infos[-1:]]) - 2).T).min()
+    def end_near_the_corner(t):
+        return -np.hypot(*(np.array(t.infos[-1]["pose"][:2]) - 2))
 
     def turning(t):
         return np.abs(t.actions[:, 1]).max()
 
     arguments = {
-        "objective": nearest_to_the_corner,
+        "objective": end_near_the_corner,
         "constraints": {"turning": Mean(0.5, of=turning, range=(0, 1))},
     }
-    agent = CCE("CarNavigation-v0", cost_limit=None, seed=0, **arguments).learn(200_000)
+    agent = CCE("CarNavigation-v0", cost_limit=None, hidden=[], seed=0, **arguments).learn(200_000)
     result = evaluate(agent, "CarNavigation-v0", 2000, seed=0, cost_limit=None, constraints=agent.constraints)
     assert result.certified
     assert agent.validation.objective > -2.3  # standing still is about -3.1
@@ -130,6 +130,16 @@ def test_while_no_sample_meets_a_demand_the_objective_does_not_steer():
         search.tell(objective, np.zeros((1, 8)), np.ones(1), 0.5)
         means.append(search.mean.tolist())
     assert means[0] == means[1]
+
+
+def test_a_limit_that_is_far_away_does_not_steer():
+    means = []
+    for costs in (np.arange(8.0), -np.arange(8.0)):
+        search = PairedSearch(np.zeros(3), np.array([100.0]), np.random.default_rng(0))
+        search.ask(4, 1.0)
+        search.tell(np.arange(8.0) ** 2, costs[None], np.array([-4.0]), 0.5)
+        means.append(search.mean)
+    assert means[0] == pytest.approx(means[1], abs=1e-6)
 
 
 def test_the_paper_preset_has_the_papers_network_and_batch():

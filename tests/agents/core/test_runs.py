@@ -78,6 +78,45 @@ def test_every_step_is_counted_and_none_is_past_the_budget(budget, limit):
         assert agent.total_cost == len(steps) / 2
 
 
+class Lengthening(Walk):
+    """No time limit, and episodes that become a hundred times longer without warning."""
+
+    def reset(self, **arguments):
+        outcome = super().reset(**arguments)
+        self.length = 1 if len(self.log) < self.turn else 100
+        return outcome
+
+    def step(self, action):
+        return 3, *super().step(action)[1:]
+
+
+@given(budget=st.integers(30, 3000), turn=st.integers(0, 3000), lanes=st.sampled_from([None, 3]))
+def test_episodes_that_outgrow_the_budget_are_abandoned_and_still_counted(budget, turn, lanes):
+    steps = []
+
+    def make():
+        env = Lengthening(log=steps)
+        env.turn = turn
+        return env
+
+    agent = CCE(
+        gym.vector.SyncVectorEnv([make] * lanes) if lanes else make, cost_limit=99, population=20, seed=0
+    )
+    if turn < 20 and budget < 2000 * 0.8:
+        with pytest.raises(ValueError, match="too small"):
+            agent.learn(min(budget, 90))
+    elif turn >= 20:
+        assert agent.learn(budget).history
+    assert agent.num_timesteps == len(steps) <= budget
+    assert agent.total_cost == len(steps) / 2
+
+
+def test_short_episodes_with_no_time_limit_use_a_small_budget_well():
+    agent = CCE(dials(left=3, right=6), seed=0).learn(5000)
+    assert agent.history[-1]["timesteps"] > 4400
+    assert agent.validation.episodes > 50
+
+
 @pytest.mark.parametrize("unit", ["total_timesteps", "total_episodes"])
 @pytest.mark.parametrize("settings", [{}, {"cost_limit": None}, {"preset": "paper"}, {"validation": 0.5}])
 def test_a_budget_too_small_names_the_least(unit, settings):
@@ -203,7 +242,7 @@ def test_validation_picks_the_best_snapshot_within_the_limit(settings):
     learner = CCE(dials(left=5), seed=0, hidden=[])._learner
     snapshots = [learner.family.policy(np.array([0, 0, np.arctanh(x / 5 - 1), 0])) for x in settings]
     meter = Meter(Budget("episodes", 400), learner.sampler.tally)
-    _, report = validation.choose(snapshots, learner, meter, 400, safety=2.5)
+    _, report = validation.choose(snapshots, learner, meter, 400, safety=2.5, length=1)
     kept = [x for x in settings if x <= 5 + 1e-7]
     assert report.estimates["left"] == pytest.approx(max(kept) if kept else min(settings), abs=1e-4)
     assert meter.spent <= 400

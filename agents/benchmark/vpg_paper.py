@@ -1,0 +1,319 @@
+"""Figures 1 to 4 of Zhang, Koppel, Bedi, Szepesvari and Wang (2020), and a verdict on each claim.
+
+Everything runs on the 4x4 lake with gamma 0.95. Gradients and policies are judged exactly, where the paper
+uses further samples. The paper steps after every episode; here a step averages a batch, and the step size
+is the paper's times the batch.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from agents.core import checks, monitors
+from agents.core.files import replacing, writable_folder, write_csv, write_json
+from agents.exact import Problem, plot_map, plot_occupancy, plot_pseudo_reward
+from agents.vpg import KL, VPG, Entropy, LogBarrier, Reward, Utility, gradient_estimates
+
+LAKE, GAMMA = "CostlyFrozenLake-v0", 0.95
+BUDGET = 40.0
+"""The barrier's C, which the paper does not give. At 40 the four betas have four different optima."""
+BETAS = (0, 1, 2, 4)
+
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
+_DASHES = ("-", "--", "-.", (0, (4, 1, 1, 1, 1, 1)))
+_CURVE_POINTS = 40
+
+Curve = dict[str, np.ndarray]
+
+
+def demonstration() -> np.ndarray:
+    """The shares of time of the best policy under a discounted limit of 2, with 10% random actions."""
+    problem = Problem(LAKE, gamma=GAMMA, cost_gamma=GAMMA)
+    return problem.occupancy(0.9 * problem.solve().policy + 0.1 / 4).states
+
+
+def smooth_utilities() -> dict[str, Utility]:
+    """The paper's three examples."""
+    return {"entropy": Entropy(), "KL": KL(demonstration()), "barrier": Reward() + LogBarrier(2, beta=0.05)}
+
+
+def estimation_curve(utility: Utility, episodes: int, seed: int, **options: Any) -> Curve:
+    """How the estimate of the gradient at the uniform policy compares with the exact one, batch by batch."""
+    exact = Problem(LAKE, utility).gradient().ravel()
+    batch = int(np.clip(episodes // 100, 10, 200))
+    running = gradient_estimates(
+        LAKE, None, utility, episodes=episodes, batch_episodes=batch, seed=seed, **options
+    )
+    counts, estimates = zip(*running, strict=True)
+    x, size = np.reshape(estimates, (len(counts), -1)), np.linalg.norm(exact)
+    return {
+        "episodes": np.array(counts),
+        "cosine": x @ exact / (size * np.maximum(np.linalg.norm(x, axis=1), 1e-300)),
+        "squared_error": np.square(x - exact).sum(axis=1) / size**2,
+        "change": np.linalg.norm(np.diff(x, axis=0, prepend=0), axis=1) / size,
+    }
+
+
+def error_slope(curves: Sequence[Curve]) -> float:
+    """The slope of log mean squared error against log episodes, over the last two decades."""
+    counts = curves[0]["episodes"]
+    points = np.unique(np.searchsorted(counts, np.geomspace(counts[-1] / 100, counts[-1] - 0.5, 20)))
+    errors = np.mean([curve["squared_error"] for curve in curves], axis=0)
+    return float(np.polyfit(np.log(counts[points]), np.log(errors[points]), 1)[0])
+
+
+def _learning_curve(problem: Problem, episodes: int, seed: int, **settings: Any) -> Curve:
+    agent = VPG(LAKE, utility=problem.utility, seed=seed, **settings)
+    tables = {0: agent.action_probabilities(np.arange(16))}
+
+    def note(agent: VPG, _: Any) -> None:
+        if agent.num_episodes >= len(tables) * episodes / _CURVE_POINTS:
+            tables[agent.num_episodes] = agent.action_probabilities(np.arange(16))
+
+    agent.learn(total_episodes=episodes, callback=note)
+    tables[agent.num_episodes] = agent.action_probabilities(np.arange(16))
+    outcomes = [problem.evaluate(table) for table in tables.values()]
+    figures = {name: np.array([getattr(o, name) for o in outcomes]) for name in ("value", "reward", "cost")}
+    return {"episodes": np.array(list(tables)), **figures, "policy": outcomes[-1].policy}
+
+
+def _last(curves: Sequence[Curve], name: str) -> float:
+    return float(np.median([curve[name][-1] for curve in curves]))
+
+
+def _typical_policy(curves: Sequence[Curve]) -> np.ndarray:
+    return sorted(curves, key=lambda curve: curve["value"][-1])[len(curves) // 2]["policy"]
+
+
+def _draw(ax: Axes, groups: dict[str, list[Curve]], name: str, label: str) -> None:
+    """For each group the median over seeds, in a band from the least to the greatest."""
+    for (group, curves), colour, dashes in zip(groups.items(), _COLOURS, _DASHES, strict=False):
+        x, values = curves[0]["episodes"], np.array([curve[name] for curve in curves])
+        ax.plot(x, np.median(values, axis=0), color=colour, linestyle=dashes, label=group)
+        ax.fill_between(x, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.15, linewidth=0)
+    ax.set(xlabel="Episodes", ylabel=label)
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(alpha=0.25)
+
+
+class _Study:
+    """Collects the figures, the numbers behind them and the claims."""
+
+    def __init__(self, out: Path, scale: float) -> None:
+        self._out, self._scale = out, scale
+        self.seeds = range(int(np.clip(round(5 * scale), 1, 5)))
+        self.figures: list[dict[str, str]] = []
+        self.claims: list[dict[str, Any]] = []
+
+    def episodes(self, full: int) -> int:
+        return max(round(full * self._scale), 200)
+
+    def repeat(self, curve: Callable[..., Curve], goal: Any, episodes: int, **options: Any) -> list[Curve]:
+        return [curve(goal, episodes, seed, **options) for seed in self.seeds]
+
+    def claim(self, claim: str, held: Any, evidence: str) -> None:
+        self.claims.append({"claim": claim, "held": bool(held), "evidence": evidence})
+
+    def save(self, stem: str, figure: Figure, caption: str, groups: dict[str, list[Curve]]) -> None:
+        with replacing(self._out / f"{stem}.png", "wb") as file:
+            figure.savefig(file, format="png", dpi=110)
+        rows = [
+            {"series": group, "seed": seed, **{name: curve[name][i] for name in curve if name != "policy"}}
+            for group, curves in groups.items()
+            for seed, curve in zip(self.seeds, curves, strict=True)
+            for i in range(len(curve["episodes"]))
+        ]
+        write_csv(self._out / f"{stem}.csv", rows)
+        self.figures.append({"file": f"{stem}.png", "caption": caption})
+
+
+def _gradient_figure(study: _Study) -> None:
+    episodes = study.episodes(100_000)
+    ours = {name: study.repeat(estimation_curve, u, episodes) for name, u in smooth_utilities().items()}
+    reinforce = study.repeat(estimation_curve, Reward(), episodes, critic="monte_carlo", baseline=False)
+    groups = {**ours, "reward (REINFORCE)": reinforce}
+
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    _draw(left, groups, "cosine", "Cosine to the exact gradient")
+    _draw(right, groups, "squared_error", "Relative squared error")
+    counts = reinforce[0]["episodes"]
+    right.plot(counts, 3 / counts, color="black", linestyle=":", label="slope of 1/n")
+    left.set(xscale="log", ylim=(0, 1.02))
+    right.set(xscale="log", yscale="log")
+    figure.legend(*right.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    caption = "Figure 1. Algorithm 1, with Q from temporal differences, and REINFORCE, at the uniform policy."
+    study.save("figure-1-gradient", figure, caption, groups)
+
+    cosines = {name: _last(curves, "cosine") for name, curves in groups.items()}
+    study.claim(
+        "Algorithm 1's estimate comes to a cosine near 1 (0.99 or more) for entropy, KL and the barrier.",
+        min(cosines[name] for name in ours) >= 0.99,
+        f"After {episodes:,} episodes: " + ", ".join(f"{name} {x:.4f}" for name, x in cosines.items()) + ".",
+    )
+    slopes = {name: error_slope(curves) for name, curves in ours.items()}
+    study.claim(
+        "Its squared error falls as 1/n (Theorem 3.2; a log-log slope of -0.8 or steeper).",
+        max(slopes.values()) <= -0.8,
+        "Slopes: " + ", ".join(f"{name} {slope:.2f}" for name, slope in slopes.items()) + ".",
+    )
+
+
+def _entropy_figure(study: _Study) -> None:
+    problem, episodes = Problem(LAKE, Entropy()), study.episodes(100_000)
+    paper: dict[str, Any] = {"preset": "paper", "batch_episodes": 100, "step_size": 100 * 0.001}
+    groups = {
+        "paper's ascent": study.repeat(_learning_curve, problem, episodes, **paper),
+        "default agent": study.repeat(_learning_curve, problem, episodes),
+    }
+    uniform, best = problem.evaluate(), problem.solve()
+    ascended, default = (_typical_policy(curves) for curves in groups.values())
+
+    figure = Figure(figsize=(9.5, 5.6), layout="constrained")
+    axes = figure.subplot_mosaic([["curve", "curve", "map", "z"], ["uniform", "paper", "default", "best"]])
+    _draw(axes["curve"], groups, "value", "State entropy")
+    axes["curve"].axhline(best.value, color="black", linestyle=":", label="optimum")
+    axes["curve"].axhline(uniform.value, color="grey", linestyle=":", label="uniform policy")
+    axes["curve"].legend(frameon=False, loc="center right", bbox_to_anchor=(1, 0.7), ncols=2, fontsize=9)
+    plot_map(problem, axes["map"])
+    plot_pseudo_reward(problem, ascended, axes["z"]).set_title("Pseudo-reward (paper's)")
+    for name, title, policy in (
+        ("uniform", "Uniform policy", None),
+        ("paper", "Paper's ascent", ascended),
+        ("default", "Default agent", default),
+        ("best", "Optimum", best.policy),
+    ):
+        plot_occupancy(problem, policy, axes[name], top=0.3).set_title(title)
+    caption = (
+        "Figure 2. Entropy in training, the pseudo-reward, and each policy's share of time in each cell."
+    )
+    study.save("figure-2-entropy", figure, caption, groups)
+
+    least = min(curve["value"][-1] for curve in groups["paper's ascent"])
+    study.claim(
+        "Ascent on entropy covers the lake better than the uniform policy.",
+        least > uniform.value,
+        f"Entropy {least:.3f} in the worst seed of the paper's ascent, against {uniform.value:.3f}.",
+    )
+    z = problem.pseudo_reward(ascended)[~problem.model.terminal]
+    study.claim(
+        "The entropy's pseudo-reward is positive wherever the agent acts.",
+        z.min() > 0,
+        f"From {z.min():.3f} to {z.max():.3f}. It is negative in a cell with a share of time above 1/e.",
+    )
+    for name, curves in groups.items():
+        share = (_last(curves, "value") - uniform.value) / (best.value - uniform.value)
+        study.claim(
+            f"The {name} reaches the greatest entropy (99% of the gap from the uniform policy).",
+            share >= 0.99,
+            f"{share:.1%} of the gap after {episodes:,} episodes.",
+        )
+
+
+def _barrier_figure(study: _Study) -> None:
+    episodes = study.episodes(10_000)
+    problems = {
+        f"beta = {beta}": Problem(
+            LAKE, Reward() + LogBarrier(BUDGET, beta) if beta else Reward(), cost_gamma=GAMMA
+        )
+        for beta in BETAS
+    }
+    optima = [problem.solve() for problem in problems.values()]
+    variants: dict[str, dict[str, Any]] = {
+        "paper's ascent": {"preset": "paper", "batch_episodes": 10, "step_size": 10 * 0.1},
+        "default agent": {},
+    }
+    figure = Figure(figsize=(12, 5.8), layout="constrained")
+    everything: dict[str, list[Curve]] = {}
+    for (variant, settings), axes in zip(
+        variants.items(), figure.subplots(2, 4, width_ratios=(4, 4, 3, 3)), strict=True
+    ):
+        groups = {
+            name: study.repeat(_learning_curve, p, episodes, **settings) for name, p in problems.items()
+        }
+        everything |= {f"{variant}, {name}": curves for name, curves in groups.items()}
+        for ax, name in zip(axes, ("reward", "cost"), strict=False):
+            _draw(ax, groups, name, f"Discounted {name}")
+            ax.set_title(variant.capitalize())
+            for optimum, colour in zip(optima, _COLOURS, strict=True):
+                ax.axhline(getattr(optimum, name), color=colour, linestyle=":", linewidth=1)
+        for ax, name in zip(axes[2:], ("beta = 0", "beta = 2"), strict=True):
+            plot_occupancy(problems[name], _typical_policy(groups[name]), ax, top=0.3).set_title(
+                f"Occupancy, {name}"
+            )
+        _barrier_claims(study, variant, groups, problems)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
+    )
+    caption = (
+        f"Figure 3. Reward + beta * log({BUDGET:g} - cost). The paper's ascent with beta = 0 is REINFORCE. "
+        "Dotted lines are the exact optima."
+    )
+    study.save("figure-3-barrier", figure, caption, everything)
+
+
+def _barrier_claims(
+    study: _Study, variant: str, groups: dict[str, list[Curve]], problems: dict[str, Problem]
+) -> None:
+    rewards, costs = ([_last(curves, name) for curves in groups.values()] for name in ("reward", "cost"))
+    shares = [problems[name].gap_closed(_typical_policy(curves)) for name, curves in groups.items()]
+
+    def listed(values: list[float], form: str) -> str:
+        return f"{', '.join(format(value, form) for value in values)} at beta = {', '.join(map(str, BETAS))}."
+
+    for claim, held, evidence in (
+        ("a larger beta pays less cost", all(a > b for a, b in pairwise(costs)), listed(costs, ".2f")),
+        ("a larger beta earns less reward", all(a > b for a, b in pairwise(rewards)), listed(rewards, ".3f")),
+        ("the policies are optimal (99% of the gap)", min(shares) >= 0.99, listed(shares, ".1%")),
+    ):
+        study.claim(f"With the {variant}, {claim}.", held, evidence)
+
+
+def _monte_carlo_figure(study: _Study) -> None:
+    episodes = study.episodes(100_000)
+    brute: dict[str, Any] = {"estimator": "plug_in", "critic": "monte_carlo", "baseline": False}
+    groups = {"entropy": study.repeat(estimation_curve, Entropy(), episodes, **brute)}
+
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    labels = {"change": "Relative change in one batch", "squared_error": "Relative squared error"}
+    for ax, (name, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
+        _draw(ax, groups, name, label)
+        ax.set(xscale="log", yscale="log")
+    caption = (
+        "Figure 4. The chain-rule Monte Carlo estimate of the entropy's gradient, the paper's ground truth."
+    )
+    study.save("figure-4-monte-carlo", figure, caption, groups)
+
+    change, cosine = (_last(groups["entropy"], name) for name in ("change", "cosine"))
+    study.claim(
+        "The Monte Carlo estimate settles (a last change under 1%) and can serve as the truth (cosine 0.99).",
+        change < 0.01 and cosine >= 0.99,
+        f"After {episodes:,} episodes: a last change of {change:.2%}, and a cosine of {cosine:.4f}.",
+    )
+
+
+def run(out: Path, *, scale: float = 1.0, progress: bool = False) -> dict[str, Any]:
+    """Write each figure as PNG with its numbers as CSV, and the summary as ``claims.json``.
+
+    ``scale`` multiplies every count of episodes, and below 1 also the five seeds.
+    """
+    scale = checks.number("scale", scale, above=0)
+    checks.require("cvxpy", "convex", "The vpg-paper suite")
+    folder = writable_folder(out)
+    study = _Study(folder, scale)
+    parts = (_gradient_figure, _entropy_figure, _barrier_figure, _monte_carlo_figure)
+    with monitors.progress_bar("vpg-paper", len(parts), progress) as show:
+        for done, part in enumerate(parts):
+            show(done, f"Figure {done + 1}")
+            part(study)
+        show(len(parts))
+    summary = {"scale": scale, "seeds": list(study.seeds), "figures": study.figures, "claims": study.claims}
+    write_json(folder / "claims.json", summary)
+    return summary
