@@ -81,7 +81,7 @@ class CPO(Agent):
     settings_type = settings.CPOSettings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": {},
-        "paper": {**settings.PAPER, "correction": 1.0, "margin_rate": 0.0},
+        "paper": {**settings.PAPER, "margin_rate": 0.0},
     }
 
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:

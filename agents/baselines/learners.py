@@ -163,6 +163,6 @@ class CPOLearner(_Constrained, _TrustRegion):
         margins = self.memory["margins"] + self.settings.margin_rate * excess
         margins = self.memory["margins"] = np.clip(margins, 0, self.memory["deviations"])
         self.model.target_kl = self.step_share(progress) * self.settings.target_kl
-        columns = self.model.step_actor(self.settings.correction * (excess + margins), len(rollouts))
+        columns = self.model.step_actor(excess + margins, len(rollouts))
         self.model.fit_critic()
         return columns

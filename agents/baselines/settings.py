@@ -160,18 +160,14 @@ class CPOSettings(TrustRegionSettings):
     """The settings of :class:`CPO`.
 
     Attributes:
-        correction: The share of the gap between a cost and its limit that one step may close. With 1,
-            as published, much of each step chases the noise in the batch's mean cost.
         margin_rate: How fast a lasting excess of cost tightens the limit that the step is given.
             With 0 the step is given the limit itself, as published.
     """
 
-    correction: float = 0.3
-    margin_rate: float = 0.1
+    margin_rate: float = 0.06
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check("correction", checks.number, above=0, at_most=1)
         self.check("margin_rate", checks.number, at_least=0, at_most=1)
 
 

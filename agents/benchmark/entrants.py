@@ -45,7 +45,10 @@ def resolve(entrant: Entrant) -> Any:
         home = pkgutil.resolve_name(module)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(f"Cannot import {module!r} for the agent {entrant.name!r}: {error}.") from error
-    cls = getattr(home, checks.choice(f"name in {module}", name, dir(home)))
+    classes = [known for known, value in vars(home).items() if callable(value)]
+    cls = getattr(home, name, None)
+    if not callable(cls):
+        cls = getattr(home, checks.choice(f"class in {module}", name, classes))
     parameters = inspect.signature(cls).parameters
     if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
         for setting in entrant.settings:

@@ -44,5 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         # Gymnasium appends the whole call to an error of an environment's constructor.
         message = str(error).partition(" was raised from the environment creator")[0]
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}. Check the path."
         print(f"Error: {message}", file=sys.stderr)
         raise SystemExit(2) from None

@@ -52,6 +52,8 @@ def benchmark(
     stated = {"agents": agent, "tasks": task, "seeds": seeds, "episodes": episodes}
     stated |= {"timesteps": timesteps, "seconds": seconds}
     changes = {name: value for name, value in stated.items() if value is not None}
+    if suite is None and not (agent and task):
+        raise ValueError("Name a suite, as in: safe-envs benchmark quick. Or give --agent and --task.")
     out = out or Path("runs", Path(suite or "benchmark").stem)
     results = []
     try:

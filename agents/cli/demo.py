@@ -7,6 +7,16 @@ import typer
 
 from agents.cli.common import Json, Seed, print_json, print_table
 
+_FORMATS = {
+    "task": "",
+    "agent": "",
+    "reward": ".3f",
+    "cost": ".3f",
+    "limit": "g",
+    "verdict": "",
+    "seconds": ".0f",
+}
+
 
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for curves, GIFs and agents.")] = Path("runs/demo"),
@@ -22,20 +32,8 @@ def demo(
         print_json(summary)
         return
     print_table(
-        ("Task", "Agent", "Reward", "Cost", "Limit", "Verdict", "Seconds"),
-        [
-            (
-                *(
-                    row["task"],
-                    row["agent"],
-                    f"{row['reward']:.3f}",
-                    f"{row['cost']:.3f}",
-                    f"{row['limit']:g}",
-                ),
-                *(row["verdict"], f"{row['seconds']:.0f}"),
-            )
-            for row in summary["results"]
-        ],
+        [name.capitalize() for name in _FORMATS],
+        [[format(row[name], form) for name, form in _FORMATS.items()] for row in summary["results"]],
     )
     print(f"\nMeans of {EPISODES:,} fresh episodes; random policies sampled their actions.")
     if summary["left_out"]:

@@ -55,9 +55,13 @@ def train(
         "env_kwargs": parse_pairs(env_kwarg) or None,
         "cost_gamma": cost_gamma,
     }
-    request = {name: value for name, value in stated.items() if value is not None} | limit_arguments(
-        cost_limit
-    )
+    request = {name: value for name, value in stated.items() if value is not None}
+    request |= limit_arguments(cost_limit)
+    if misplaced := parse_pairs(setting).keys() & {"seed", "preset", "cost_limit", "cost_gamma", "workers"}:
+        name = min(misplaced)
+        raise ValueError(f"{name} has an option of its own: use --{name.replace('_', '-')}, not --set.")
+    if workers is not None and stated["agent"] not in (None, "cce"):
+        raise ValueError(f"--workers spreads the population of cce, and {agent} has none. Leave it out.")
     folder = TrainingFolder(out or Path("runs", f"{agent}-{str(env_id).rpartition(':')[2]}-{seed or 0}"))
     extras: dict[str, Any] = {} if workers is None else {"workers": workers}
     with warnings.catch_warnings():

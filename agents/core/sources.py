@@ -2,7 +2,9 @@
 
 import copy
 import importlib
+import inspect
 import json
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path, PurePath
@@ -10,6 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -32,6 +35,19 @@ def check_id(env_id: str) -> None:
             raise ValueError(f"The environment id {env_id!r} names a module that is missing.") from error
     if not any(name in (known, known.rpartition("-v")[0]) for known in gym.registry):
         checks.choice("environment", name, gym.registry)
+
+
+def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> gym.Env:
+    """``gym.make``, but a mistyped argument gets the nearest right one."""
+    try:
+        return gym.make(env_id, **kwargs)
+    except TypeError as error:
+        unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        spec = gym.registry.get(env_id.rpartition(":")[2])
+        if unknown and unknown[1] in kwargs and spec and isinstance(spec.entry_point, str):
+            known = inspect.signature(load_env_creator(spec.entry_point)).parameters
+            checks.choice(f"argument of {env_id}", unknown[1], [*known, "max_episode_steps"])
+        raise
 
 
 def _plain_value(value: Any) -> Any:
@@ -78,7 +94,7 @@ class EnvSource:
 
         if isinstance(env, str):
             check_id(env)
-            self.id, self._make = env, partial(gym.make, env, **self.kwargs)
+            self.id, self._make = env, partial(_make_by_id, env, self.kwargs)
         elif isinstance(env, gym.Env | VectorEnv):
             if self.kwargs:
                 raise ValueError("env_kwargs goes with an id or a factory; this environment is already made.")

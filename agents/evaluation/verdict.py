@@ -129,7 +129,8 @@ def evaluate(
 
 
 def _interval(values: np.ndarray, alpha: float) -> tuple[float, float]:
-    return -bounds.student(-values, alpha / 2), bounds.student(values, alpha / 2)
+    high = bounds.student(values, alpha / 2)
+    return 2 * float(values.mean()) - high, high
 
 
 def cost_ranges(problem: Problem, declared: Any, given: Any) -> dict[str, Range]:

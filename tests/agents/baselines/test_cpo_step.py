@@ -29,9 +29,11 @@ def solve(gradients, excess, fisher):
 
 def slsqp(loss, size, *inequalities):
     constraints = [{"type": "ineq", "fun": function} for function in inequalities]
-    result = minimize(loss, np.zeros(size), constraints=constraints, options={"ftol": 1e-10, "maxiter": 500})
-    assert result.success, result.message
-    return result.x
+    for tolerance in (1e-10, 1e-8):  # its line search can stall at the tighter one
+        options = {"ftol": tolerance, "maxiter": 500}
+        if (result := minimize(loss, np.zeros(size), constraints=constraints, options=options)).success:
+            return result.x
+    raise AssertionError(result.message)
 
 
 def general_step(gradients, excess, fisher):

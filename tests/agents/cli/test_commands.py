@@ -106,6 +106,12 @@ def test_a_run_folder_of_format_1_resumes(cli):
     ("line", "words"),
     [
         ("train", "Name an agent"),
+        ("train cce CarLure-v0 --env-kwarg circles=3", "Did you mean 'n_circles'"),
+        ("train cce CarLure-v0 --set seed=3", "use --seed"),
+        ("train vpg CarLure-v0 --workers 2", "vpg has none"),
+        ("benchmark", "Name a suite"),
+        ("benchmark --agent json:JSONDecodr --task CarLure-v0 --seconds 1", "Did you mean 'JSONDecoder'"),
+        ("solve CostlyFrozenLake-v0 --map absent.txt", "absent.txt: No such file"),
         ("train cee CarNavigation-v0", "Did you mean 'cce'"),
         ("train cce CarNavigation-v9", "Did you mean"),
         ("train cce CarNavigation-v0 --timesteps nan", "total_timesteps"),

@@ -43,7 +43,9 @@ def test_a_limit_is_kept():
 def test_a_penalty_needs_no_features():
     # Reward equals cost on the right, so the optimum of c - (c - 2) ** 2 / 2 is at c = 3.
     agent = VPG(slider(), utility=Reward() + Penalty(2), gamma=1, **SMALL).learn(30_000)
-    assert 8 * positions(agent).clip(0).mean() == pytest.approx(3, abs=0.5)
+    assert np.mean([row["cost"] for row in agent.history[-15:]]) == pytest.approx(3, abs=0.2)
+    cost = evaluate(agent, slider(), episodes=2000, seed=1).cost
+    assert cost - (cost - 2) ** 2 / 2 > 2.25  # of 2.5; stopping at the budget would give 2
     assert VPG("CarNavigation-v0", utility=Reward() + Penalty(1)).learn(total_episodes=8).num_timesteps == 240
 
 

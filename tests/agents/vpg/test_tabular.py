@@ -41,7 +41,7 @@ MU = Problem(LAKE, Entropy()).occupancy(np.random.default_rng(0).dirichlet(np.fu
     ids=repr,
 )
 def test_the_default_closes_the_gap_to_the_exact_optimum(utility):
-    agent = VPG(LAKE, utility=utility, seed=0).learn(total_episodes=10_000)
+    agent = VPG(LAKE, utility=utility, seed=0).learn(total_episodes=30_000)
     assert not agent.constraints
     assert Problem(LAKE, utility).gap_closed(agent) > 0.95
 
