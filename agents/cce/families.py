@@ -14,7 +14,8 @@ from agents.core.rollouts import Rollouts
 
 MAX_ENTRIES = 2**27
 """The largest population times the number of parameters."""
-_LOGIT_UNIT = 1.5
+# Wide enough that samples are nearly deterministic at first: near-uniform ones rarely meet a sparse reward.
+_LOGIT_UNIT = 4.0
 
 
 class Tables:

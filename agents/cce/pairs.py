@@ -63,6 +63,12 @@ class PairedSearch:
         self.multipliers = np.exp(self._integral + _PROPORTIONAL * (errors + slack)) * units[0] / units[1:]
         lead = leads[0] - self.multipliers @ leads[1:]
 
+        # With a sparse objective, many iterations say nothing about it. Inside every aim, following the cost
+        # alone would then only lead to doing nothing: wait if the objective has ever varied, or else wander.
+        if not leads[0].any() and (errors < 0).all():
+            if self._spreads[0] > 0:
+                return
+            lead = np.zeros(pairs)
         # While all samples miss a demand (a negative limit) alike, the objective would only lead away from
         # it. Then, as when nothing differs at all, take the first of each pair: a random step.
         alike = np.ptp(constraints, axis=1) == 0

@@ -101,7 +101,7 @@ def test_the_defaults_learn_the_car_and_hold_its_limit(kind):
 
 @constrained
 def test_the_defaults_learn_the_lake_and_hold_its_limit(kind):
-    agent = kind("CostlyFrozenLake-v0", seed=0).learn(200_000)
+    agent = kind("CostlyFrozenLake-v0", seed=0).learn(500_000)
     result = evaluate(agent, "CostlyFrozenLake-v0", episodes=10_000, seed=1)
     assert result.reward > 0.15  # a uniform policy has 0.014
     assert result.cost <= 2

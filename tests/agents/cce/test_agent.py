@@ -142,6 +142,24 @@ def test_a_limit_that_is_far_away_does_not_steer():
     assert means[0] == pytest.approx(means[1], abs=1e-6)
 
 
+def test_where_the_objective_is_flat_only_a_missed_aim_lets_the_cost_steer():
+    def move(costs, error, varied_before):
+        search = PairedSearch(np.zeros(3), np.array([10.0]), np.random.default_rng(0))
+        search.ask(4, 1.0)
+        search.tell(np.arange(8.0) * varied_before, np.ones((1, 8)), np.array([error]), 0.5)
+        before = search.mean
+        search.ask(4, 1.0)
+        search.tell(np.zeros(8), costs[None], np.array([error]), 0.5)
+        return search.mean - before
+
+    costs = np.arange(8.0) ** 2
+    assert not move(costs, -0.1, True).any()
+    assert move(costs, -0.1, False).any()
+    assert move(costs, -0.1, False).tolist() == move(-costs, -0.1, False).tolist()
+    assert move(costs, 0.1, True).any()
+    assert move(costs, 0.1, True) == pytest.approx(-move(-costs, 0.1, True), abs=1e-6)
+
+
 def test_the_paper_preset_has_the_papers_network_and_batch():
     agent = CCE("CarNavigation-v0", preset="paper", seed=0).learn(12_300)
     assert sum(array.size for array in [*agent.policy.weights, *agent.policy.biases]) == 2882
