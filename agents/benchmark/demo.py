@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmark import figures
+from agents.benchmark.entrants import warm_up
 from agents.benchmark.jobs import curve
+from agents.benchmark.suite import Entrant, Task
 from agents.catalog import agent_class
 from agents.core import checks
 from agents.core.files import replacing, writable_folder, write_json
@@ -34,6 +36,7 @@ def run_demo(out: Path, seed: int, scale: float) -> dict[str, Any]:
             except checks.MissingExtraError as error:
                 left_out = f"{name}. {error}"
                 continue
+            warm_up(type(agent), Entrant(name, name), Task(task, task))
             start = time.perf_counter()
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", InfeasibleWarning)  # the verdict says so

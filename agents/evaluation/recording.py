@@ -38,7 +38,8 @@ def record_gif(
     with gym.make(env_id, **(env_kwargs or {})) as plain:
         if not can_draw(plain):
             raise ValueError(f"{env_id} has no rgb_array render mode, so it cannot be drawn.")
-    rng = np.random.default_rng(seed)
+    # Two streams, so that agents filmed with one seed meet the same starts whatever they draw.
+    starts, rng = np.random.default_rng(seed).spawn(2)
     frames: list[Image.Image] = []
     durations: list[int] = []
     rewards, costs = [], []
@@ -57,7 +58,7 @@ def record_gif(
         for _ in range(episodes):
             if len(frames) >= max_frames:
                 break
-            observation, _info = env.reset(seed=int(rng.integers(2**63 - 1)))
+            observation, _info = env.reset(seed=int(starts.integers(2**63 - 1)))
             capture()
             if policy is not None:
                 policy.begin_episodes()
