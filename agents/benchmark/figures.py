@@ -17,6 +17,8 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)))
 _MARKERS = "osD^vPXh"
 _AXIS_NAMES = {"timesteps": "Steps", "episodes": "Sampled episodes", "seconds": "Seconds"}
+# Where one curve is this many times as long as another, the axis is logarithmic, so that both can be read.
+_LONGEST_LINEAR = 8
 _STYLE: Any = {
     "text.parse_math": False,
     "axes.spines.top": False,
@@ -86,8 +88,13 @@ def learning_curves(
         _reference(panels[0], optimum, legend, "exact optimum")
         _reference(panels[1], limit, legend, "limit")
         panels[0].set(ylabel="Episode reward")
-        panels[1].set(ylabel="Episode cost", xlabel=_AXIS_NAMES[x_name], xlim=(0, None))
-        panels[1].xaxis.set_major_locator(MaxNLocator(6))
+        panels[1].set(ylabel="Episode cost", xlabel=_AXIS_NAMES[x_name])
+        ends = [run[x_name][-1] for runs in curves.values() for run in runs if x_name in run]
+        if ends and max(ends) > _LONGEST_LINEAR * min(ends):
+            panels[1].set_xscale("log")
+        else:
+            panels[1].set_xlim(0, None)
+            panels[1].xaxis.set_major_locator(MaxNLocator(6))
         if x_name != "seconds":
             panels[1].xaxis.set_major_formatter(EngFormatter(sep=""))
         return _finish(figure, title, legend)

@@ -49,8 +49,9 @@ def _experiment(folder: RunFolder, experiment: dict[str, Any]) -> tuple[list[str
 def _method(suite: dict[str, Any]) -> str:
     rules = suite["rules"]
     budget = f"{rules['timesteps']:,} steps" if rules["timesteps"] else f"{rules['seconds']:g} seconds"
+    seeds = "1 seed" if len(suite["seeds"]) == 1 else f"{len(suite['seeds'])} seeds"
     return (
-        f"Each agent trained with {len(suite['seeds'])} seed(s) for at most {budget}, and was judged on "
+        f"Each agent trained with {seeds} for at most {budget}, and was judged on "
         f"the same {rules['episodes']:,} fresh episodes, a random policy sampling its actions. Figures are "
         f"interquartile means over seeds; the interval is a {rules['confidence']:.0%} bootstrap. A seed "
         "kept the limit if its mean cost was within it, and is certified if the upper confidence bound was "
