@@ -44,7 +44,7 @@ def check(scratch: Path, source: str, extras: bool) -> None:
         run(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", scratch, ROOT)
         url = next(scratch.glob("*.whl")).as_uri()
     else:
-        url = f"git+{ROOT.as_uri()}"
+        url = ROOT.as_uri().replace("file://", "git+file://localhost", 1)  # older pips demand a host
     if extras:
         install(*PINNED, "torch==2.13.0")
     install(*PINNED, f"safe-envs{'[all]' * extras} @ {url}")

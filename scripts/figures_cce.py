@@ -25,7 +25,7 @@ PARTS = {
     "paper": [Group(CARS, {"paper": BOTH["paper"]}, 6e6, 5)],
     "others": [
         Group(["CarDetour-v0", "CarClutter-v0", "CostlyFrozenLake-v0"], BOTH, 6e6, 3),
-        Group(["SafeCartPole-v0", "SafePendulum-v0"], BOTH, 1e6, 3, judged_episodes=500),
+        Group(["SafeCartPole-v0", "SafePendulum-v0"], BOTH, 6e6, 3, judged_episodes=5000),
     ],
     "differences": [Group(["CarNavigation-v0"], UNDONE, 4e6, 5)],
 }
