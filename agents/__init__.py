@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from agents.catalog import load
     from agents.cce import CCE
     from agents.core.constraints import Chance, CVaR, Mean
-    from agents.core.rollouts import Trajectory
-    from agents.core.storage import SavedFileError
-    from agents.core.validation import InfeasibleWarning
+    from agents.core.io.archive import SavedFileError
+    from agents.core.rollout.episodes import Trajectory
+    from agents.core.training.validation import InfeasibleWarning
     from agents.evaluation import Evaluation, evaluate
     from agents.vpg import VPG
 
@@ -34,10 +34,10 @@ _HOMES = {
     "CVaR": "core.constraints",
     "Chance": "core.constraints",
     "Evaluation": "evaluation",
-    "InfeasibleWarning": "core.validation",
+    "InfeasibleWarning": "core.training.validation",
     "Mean": "core.constraints",
-    "SavedFileError": "core.storage",
-    "Trajectory": "core.rollouts",
+    "SavedFileError": "core.io.archive",
+    "Trajectory": "core.rollout.episodes",
     "evaluate": "evaluation",
     "load": "catalog",
 }

@@ -4,10 +4,11 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
-from agents.core import checks, storage
+from agents.core import checks
 from agents.core.agent import Agent
-from agents.core.files import PathLike
-from agents.core.sources import EnvLike
+from agents.core.io import archive
+from agents.core.io.files import PathLike
+from agents.core.rollout.factory import EnvLike
 
 AGENTS = {
     "cce": "agents.cce:CCE",
@@ -36,7 +37,7 @@ def load(path: PathLike, env: EnvLike | None = None, **given: Any) -> Any:
         SavedFileError: The file is damaged, too large, or from a newer release.
     """
     file = Path(path) / AGENT_FILE if Path(path).is_dir() else Path(path)
-    stored = storage.read(file)
-    with storage.blaming(file):
+    stored = archive.read(file)
+    with archive.error_context(file):
         cls = agent_class(stored["agent"])
     return cls._from_stored(stored, file, env, given)

@@ -7,7 +7,7 @@ from typing import Any
 
 from agents.catalog import AGENT_FILE, agent_class, load
 from agents.core.agent import Agent
-from agents.core.files import PathLike, to_json, writable_folder, write_json
+from agents.core.io.files import PathLike, to_json, writable_folder, write_json
 from agents.evaluation import Evaluation
 
 FORMAT = "safe-envs run"

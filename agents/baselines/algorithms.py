@@ -10,7 +10,7 @@ from agents.baselines import settings
 from agents.core import checks
 from agents.core.agent import Agent
 from agents.core.learner import Learner
-from agents.core.sampler import Sampler
+from agents.core.rollout.sampler import Sampler
 
 
 def _learners(agent: Agent) -> ModuleType:

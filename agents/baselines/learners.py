@@ -16,8 +16,8 @@ from agents.core import checks
 from agents.core.constraints import Mean
 from agents.core.learner import Plan
 from agents.core.problem import Problem
-from agents.core.rollouts import Rollouts
-from agents.core.sampler import Sampler
+from agents.core.rollout.episodes import Rollouts
+from agents.core.rollout.sampler import Sampler
 
 
 class _Penalised(OnPolicyLearner):

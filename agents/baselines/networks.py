@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import create_mlp
 from torch import nn
 
-from agents.core.policies import NetworkPolicy
+from agents.core.policy import NetworkPolicy
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 

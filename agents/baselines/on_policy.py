@@ -23,9 +23,9 @@ from agents.baselines import estimates
 from agents.baselines.networks import ACTIVATIONS, ActorCritic, isolated
 from agents.core import spaces
 from agents.core.learner import Learner, Plan
-from agents.core.policies import ActionScale, NetworkPolicy
-from agents.core.rollouts import Rollouts, join
-from agents.core.sampler import Sampler, draw_seeds
+from agents.core.policy import ActionScale, NetworkPolicy
+from agents.core.rollout.episodes import Rollouts, join
+from agents.core.rollout.sampler import Sampler, draw_seeds
 
 MAX_BATCH_NUMBERS = 2**28
 """The most features, over all its steps, that one batch may hold: a gibibyte."""
@@ -227,7 +227,7 @@ class OnPolicyLearner(Learner):
         so_far = np.arcsinh((signals.cumsum(axis=0) - signals)[active] / units)
         columns = features, 2 * time / self.problem.horizon - 1, so_far
         inputs = torch.from_numpy(np.hstack(columns, dtype=np.float32))
-        choices = torch.from_numpy(rollouts.choices[active])
+        choices = torch.from_numpy(rollouts.raw_actions[active])
         with torch.no_grad():
             outputs, log_probs, _ = self.network.evaluate_actions(inputs, choices)
 

@@ -11,8 +11,8 @@ from agents.benchmark.jobs import curve
 from agents.benchmark.suite import Entrant, Task
 from agents.catalog import agent_class
 from agents.core import checks
-from agents.core.files import replacing, writable_folder, write_json
-from agents.core.validation import InfeasibleWarning
+from agents.core.io.files import replacing, writable_folder, write_json
+from agents.core.training.validation import InfeasibleWarning
 from agents.evaluation import evaluate
 from agents.evaluation.recording import record_gif
 

@@ -16,10 +16,10 @@ from agents.benchmark.suite import Entrant, Rules, Task
 from agents.catalog import agent_class
 from agents.core import checks
 from agents.core.agent import Agent
-from agents.core.monitors import Row
-from agents.core.sampler import Sampler, draw_seeds
-from agents.core.sources import EnvSource
-from agents.core.validation import InfeasibleWarning
+from agents.core.rollout.factory import EnvFactory
+from agents.core.rollout.sampler import Sampler, draw_seeds
+from agents.core.training.monitors import Row
+from agents.core.training.validation import InfeasibleWarning
 
 _PROBES = 40
 _ENDLESS = 10**9
@@ -85,9 +85,9 @@ def _train_ours(agent: Agent, task: Task, rules: Rules) -> Trained:
     """With ``curve_episodes``, the curve comes from start states that all agents share, off the budget."""
     probes: list[Row] = []
     probing = 0.0
-    with closing(EnvSource(task.id, task.kwargs)) as source, warnings.catch_warnings():
+    with closing(EnvFactory(task.id, task.kwargs)) as factory, warnings.catch_warnings():
         warnings.simplefilter("ignore", InfeasibleWarning)  # the results say so
-        sampler = Sampler(source, agent._ready_learner().problem)
+        sampler = Sampler(factory, agent._ready_learner().problem)
         rng = np.random.default_rng(rules.evaluation_seed)
         seeds = draw_seeds(rng, rules.curve_episodes)
 

@@ -16,7 +16,7 @@ from typing import Any
 from joblib.externals.loky import ProcessPoolExecutor
 
 from agents.benchmark.jobs import Job, Outcome, failed, run_job
-from agents.core.pools import connect
+from agents.core.rollout.workers import connect
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 

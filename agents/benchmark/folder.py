@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.benchmark.jobs import Outcome
-from agents.core.files import PathLike, replacing, write_csv, write_json
+from agents.core.io.files import PathLike, replacing, write_csv, write_json
 
 FORMAT = "safe-envs benchmark"
 FORMAT_VERSION = 1

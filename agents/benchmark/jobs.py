@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 from agents.benchmark import entrants
 from agents.benchmark.suite import Entrant, Rules, Task
 from agents.core.agent import Agent
-from agents.core.monitors import Row
+from agents.core.training.monitors import Row
 from agents.evaluation import evaluate
 from agents.evaluation.recording import can_draw, record_gif
 

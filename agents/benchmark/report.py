@@ -10,7 +10,7 @@ from agents.benchmark import figures, page, tables
 from agents.benchmark.folder import RunFolder
 from agents.benchmark.jobs import slug
 from agents.benchmark.statistics import Standing, standings
-from agents.core.files import PathLike, replacing, writable_folder
+from agents.core.io.files import PathLike, replacing, writable_folder
 
 
 def write_report(run: PathLike, out: PathLike | None = None) -> dict[str, Any]:

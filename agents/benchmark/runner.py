@@ -14,20 +14,21 @@ from agents.benchmark.folder import RunFolder
 from agents.benchmark.jobs import Job
 from agents.benchmark.optimum import best_reward
 from agents.benchmark.suite import Suite
-from agents.core import checks, monitors
-from agents.core.files import PathLike, writable_folder
-from agents.core.pools import connect
+from agents.core import checks
+from agents.core.io.files import PathLike, writable_folder
 from agents.core.problem import state_problem
-from agents.core.sources import EnvSource
+from agents.core.rollout.factory import EnvFactory
+from agents.core.rollout.workers import connect
+from agents.core.training import monitors
 from agents.evaluation.verdict import cost_ranges
 
 
 def _check(suite: Suite) -> None:
     """Build every task, and each of our agents on it, so that no mistake waits for its turn to show."""
     for task in suite.tasks:
-        with closing(EnvSource(task.id, task.kwargs)) as source:
-            problem = state_problem(source, cost_limit=task.limit)
-            cost_ranges(problem, safe_envs.get_cost_range(source.env), task.cost_range)
+        with closing(EnvFactory(task.id, task.kwargs)) as factory:
+            problem = state_problem(factory, cost_limit=task.limit)
+            cost_ranges(problem, safe_envs.get_cost_range(factory.env), task.cost_range)
         for entrant in (listed.on(task) for listed in suite.agents):
             cls = entrants.resolve(entrant)
             if entrants.is_ours(cls):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.core import checks
-from agents.core.files import PathLike
+from agents.core.io.files import PathLike
 from agents.core.problem import FROM_ENV
 
 NAMED_SUITES = Path(__file__).parent / "suites"

@@ -15,8 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from agents.core import checks, monitors
-from agents.core.files import replacing, writable_folder, write_csv, write_json
+from agents.core import checks
+from agents.core.io.files import replacing, writable_folder, write_csv, write_json
+from agents.core.training import monitors
 from agents.exact import Problem, plot_map, plot_occupancy, plot_pseudo_reward
 from agents.vpg import KL, VPG, Entropy, LogBarrier, Reward, Utility, gradient_estimates
 

@@ -9,9 +9,9 @@ from agents.cce.settings import PRESETS, CCESettings
 from agents.core.agent import Agent
 from agents.core.constraints import EpisodeFunction
 from agents.core.learner import Learner
-from agents.core.pools import Pool
-from agents.core.sampler import Sampler
-from agents.core.sources import EnvLike
+from agents.core.rollout.factory import EnvLike
+from agents.core.rollout.sampler import Sampler
+from agents.core.rollout.workers import Pool
 
 
 class CCE(Agent):

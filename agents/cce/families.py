@@ -8,9 +8,9 @@ from gymnasium.spaces import Discrete, flatdim
 
 from agents.cce.settings import CCESettings
 from agents.core import spaces
-from agents.core.policies import NetworkPolicy, TablePolicy, softmax
+from agents.core.policy import NetworkPolicy, TablePolicy, softmax
 from agents.core.problem import Problem
-from agents.core.rollouts import Rollouts
+from agents.core.rollout.episodes import Rollouts
 
 MAX_ENTRIES = 2**27
 """The largest population times the number of parameters."""

@@ -12,9 +12,9 @@ from agents.cce.pairs import PairedSearch
 from agents.cce.settings import CCESettings
 from agents.core.constraints import EpisodeFunction, apply
 from agents.core.learner import Learner, Plan
-from agents.core.policies import StoredPolicy
-from agents.core.rollouts import Rollouts, totals
-from agents.core.sampler import Sampler, draw_seeds
+from agents.core.policy import StoredPolicy
+from agents.core.rollout.episodes import Rollouts, totals
+from agents.core.rollout.sampler import Sampler, draw_seeds
 
 _ITERATIONS_WANTED = 600
 _MOST_EPISODES = 8
@@ -47,7 +47,7 @@ class PopulationLearner(Learner):
         if self.settings.episodes is not None:
             return self.settings.episodes
         if plan.episodes is None:
-            return _MOST_EPISODES // 2 if self.sampler.source.native else 1
+            return _MOST_EPISODES // 2 if self.sampler.factory.native else 1
         return int(
             np.clip(plan.episodes // (self.settings.population * _ITERATIONS_WANTED), 1, _MOST_EPISODES)
         )

@@ -72,7 +72,7 @@ def render(
 ) -> None:
     """Write a GIF of a saved agent or of a random one."""
     import agents
-    from agents.core.files import replacing
+    from agents.core.io.files import replacing
     from agents.evaluation.recording import record_gif
 
     path = Path(source)

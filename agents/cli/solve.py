@@ -90,7 +90,7 @@ def _shown(value: float | None) -> str:
 def _draw(problem: Any, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from agents.core.files import replacing
+    from agents.core.io.files import replacing
     from agents.exact import plot_occupancy, plot_policy
 
     figure = Figure(figsize=(8, 4), layout="constrained")

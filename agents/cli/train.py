@@ -36,7 +36,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train an agent into a run folder, with checkpoints, and judge it on fresh episodes."""
-    from agents.core.validation import InfeasibleWarning
+    from agents.core.training.validation import InfeasibleWarning
     from agents.evaluation.verdict import evaluate, own_limits
     from agents.runs import TrainingFolder
 

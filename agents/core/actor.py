@@ -8,8 +8,8 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from agents.core import spaces
-from agents.core.policies import Noise, StoredPolicy
-from agents.core.sources import recipe_arguments
+from agents.core.policy import Noise, StoredPolicy
+from agents.core.rollout.factory import recipe_arguments
 
 
 class Actor(ABC):

@@ -11,22 +11,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from agents.core import checks, monitors, policies, spaces, storage
+from agents.core import checks, spaces
 from agents.core import constraints as constraint_kinds
+from agents.core import policy as policies
 from agents.core.actor import Actor
-from agents.core.budget import Budget
 from agents.core.constraints import AnyConstraint
-from agents.core.files import PathLike, writable_folder
+from agents.core.io import archive
+from agents.core.io.files import PathLike, writable_folder
 from agents.core.learner import Learner
-from agents.core.monitors import Row
-from agents.core.policies import StoredPolicy
-from agents.core.pools import Pool
+from agents.core.policy import StoredPolicy
 from agents.core.problem import FROM_ENV, CostLimit, state_problem
-from agents.core.sampler import Sampler, Tally
+from agents.core.rollout.factory import EnvFactory, EnvLike, recipe_arguments
+from agents.core.rollout.sampler import Sampler, Tally
+from agents.core.rollout.workers import Pool
 from agents.core.settings import Settings
-from agents.core.sources import EnvLike, EnvSource, recipe_arguments
-from agents.core.training import Run
-from agents.core.validation import InfeasibleWarning, Validation
+from agents.core.training import monitors
+from agents.core.training.budget import Budget
+from agents.core.training.monitors import Row
+from agents.core.training.run import Run
+from agents.core.training.validation import InfeasibleWarning, Validation
 
 Callback = Callable[[Any, Row], bool | None]
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
@@ -75,12 +78,12 @@ class Agent(Actor):
     ) -> None:
         self.settings: Any = self.settings_type.build(self.presets, preset, settings)
         self._start(checks.seed_or_entropy(seed))
-        source = EnvSource(env, env_kwargs)
-        spaces.check_supported(source.observation_space, source.action_space)
-        self.observation_space, self.action_space = source.observation_space, source.action_space
+        factory = EnvFactory(env, env_kwargs)
+        spaces.check_supported(factory.observation_space, factory.action_space)
+        self.observation_space, self.action_space = factory.observation_space, factory.action_space
         if cost_limit is FROM_ENV and not self._takes_env_limit():
             cost_limit = None
-        self._attach(source, cost_limit, constraints, cost_gamma)
+        self._attach(factory, cost_limit, constraints, cost_gamma)
 
     # What a subclass supplies
 
@@ -221,10 +224,10 @@ class Agent(Actor):
         self._run = self._stored_run = self._policy = self.validation = None
 
     def _attach(
-        self, source: EnvSource, cost_limit: CostLimit, constraints: Any, cost_gamma: float
+        self, factory: EnvFactory, cost_limit: CostLimit, constraints: Any, cost_gamma: float
     ) -> Learner:
         problem = state_problem(
-            source,
+            factory,
             cost_limit=cost_limit,
             constraints=constraints,
             cost_gamma=cost_gamma,
@@ -232,9 +235,9 @@ class Agent(Actor):
             limit_needed=True,
         )
         self.constraints, self.cost_gamma = dict(problem.constraints), problem.cost_gamma
-        self._source: EnvSource | None = source
-        self._recipe = source.recipe()
-        self._learner = self._make_learner(Sampler(source, problem, self._tally, self._pool), self._rng)
+        self._factory: EnvFactory | None = factory
+        self._recipe = factory.recipe()
+        self._learner = self._make_learner(Sampler(factory, problem, self._tally, self._pool), self._rng)
         return self._learner
 
     def _ready_learner(self) -> Learner:
@@ -242,14 +245,14 @@ class Agent(Actor):
         if self._learner is not None:
             return self._learner
         self._check_constraints_whole()
-        if self._source is None and self._recipe is None:
+        if self._factory is None and self._recipe is None:
             raise ValueError("No file can hold this agent's environment. Give it back: load(path, env=...).")
-        source = self._source or EnvSource(*recipe_arguments(self._recipe or {}))
-        self._check_spaces(source.observation_space, source.action_space)
+        factory = self._factory or EnvFactory(*recipe_arguments(self._recipe or {}))
+        self._check_spaces(factory.observation_space, factory.action_space)
         position = self._rng.bit_generator.state
-        learner = self._attach(source, None, self.constraints, self.cost_gamma)
+        learner = self._attach(factory, None, self.constraints, self.cost_gamma)
         self._learner = None
-        with storage.blaming("The saved file"):
+        with archive.error_context("The saved file"):
             learner.restore(self._stored["learner"])
         self._rng.bit_generator.state, self._learner = position, learner
         return learner
@@ -307,12 +310,12 @@ class Agent(Actor):
             "learner": unbuilt["learner"] if unbuilt else self._ready_learner().state(),
             "run": self._run.state() if self._run else self._stored_run,
         }
-        storage.write(path, content)
+        archive.write(path, content)
 
     @classmethod
     def load(cls, path: PathLike, env: EnvLike | None = None, **given: Any) -> Self:
         """Read a saved agent of this class; see :func:`agents.load`."""
-        return cls._from_stored(storage.read(path), Path(path), env, given)
+        return cls._from_stored(archive.read(path), Path(path), env, given)
 
     @classmethod
     def _from_stored(
@@ -323,7 +326,7 @@ class Agent(Actor):
                 f"{path} holds a {stored.get('agent')!r} agent, not {cls.name!r}. Use agents.load."
             )
         agent = cls.__new__(cls)
-        with storage.blaming(path):
+        with archive.error_context(path):
             agent._decode(stored)
         functions = given.pop("constraints", None) or {}
         for name in functions:
@@ -332,9 +335,9 @@ class Agent(Actor):
         agent.constraints = {name: known[name] for name in stored["constraints"] if name in known}
         env_kwargs = given.pop("env_kwargs", None)
         if env is not None or env_kwargs is not None:
-            agent._source = EnvSource(agent.env_id if env is None else env, env_kwargs)  # type: ignore[arg-type]
-            agent._check_spaces(agent._source.observation_space, agent._source.action_space)
-            agent._recipe = agent._source.recipe()
+            agent._factory = EnvFactory(agent.env_id if env is None else env, env_kwargs)  # type: ignore[arg-type]
+            agent._check_spaces(agent._factory.observation_space, agent._factory.action_space)
+            agent._recipe = agent._factory.recipe()
         agent._restore_own_arguments(stored["arguments"], given)
         if given:
             raise TypeError(f"Loading a {cls.__name__} agent takes no argument {min(given)!r}.")
@@ -351,7 +354,7 @@ class Agent(Actor):
         decoded = {name: constraint_kinds.decode(c) for name, c in stored["constraints"].items()}
         self.constraints = {name: c for name, c in decoded.items() if c is not None}
         self.cost_gamma = checks.number("cost_gamma", stored["cost_gamma"])
-        self._source, self._recipe, self._stored_run = None, stored["env"], stored["run"]
+        self._factory, self._recipe, self._stored_run = None, stored["env"], stored["run"]
         self._policy = policies.decode(stored["policy"], self.observation_space, self.action_space)
         self._policy.check()
         self.validation = stored["validation"] and Validation(**stored["validation"])

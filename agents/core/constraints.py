@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from agents.core import checks
-from agents.core.rollouts import Trajectory
+from agents.core.rollout.episodes import Trajectory
 
 EpisodeFunction = Callable[[Trajectory], float]
 

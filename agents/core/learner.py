@@ -1,4 +1,4 @@
-"""The part of an agent that is its algorithm. The loop around it is :mod:`agents.core.training`."""
+"""The part of an agent that is its algorithm. The loop around it is :mod:`agents.core.training.run`."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from agents.core.policies import StoredPolicy
-from agents.core.rollouts import Rollouts, totals
-from agents.core.sampler import Sampler
+from agents.core.policy import StoredPolicy
+from agents.core.rollout.episodes import Rollouts, totals
+from agents.core.rollout.sampler import Sampler
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from gymnasium.vector import VectorEnv
 
 import safe_envs
 from agents.core import checks
-from agents.core.batches import missing_cost
 from agents.core.constraints import AnyConstraint, Mean, apply
-from agents.core.rollouts import Rollouts, totals
-from agents.core.sources import EnvSource
+from agents.core.rollout.adapter import missing_cost
+from agents.core.rollout.episodes import Rollouts, totals
+from agents.core.rollout.factory import EnvFactory
 
 EPISODE_CAP = 1000
 """Steps after which an episode is cut off where the environment has no time limit."""
@@ -90,12 +90,12 @@ class Problem:
         return {"reward": float(totals(rollouts.rewards).mean()), **means}
 
 
-def _reported_costs(source: EnvSource) -> list[str]:
+def _reported_costs(factory: EnvFactory) -> list[str]:
     """The cost keys in ``info``. An environment that has none at reset is asked for one step."""
-    env = source.env
+    env = factory.env
     info = env.reset(seed=0)[1]
-    if "cost" not in info and not source.native:
-        space = env.action_space if isinstance(env, VectorEnv) else source.action_space
+    if "cost" not in info and not factory.native:
+        space = env.action_space if isinstance(env, VectorEnv) else factory.action_space
         space.seed(0)
         info = env.step(space.sample())[4]
         info = {**info, **info.get("final_info", {})}
@@ -117,7 +117,7 @@ def _limits_as_constraints(limit: Any, declared: Any, names: list[str]) -> dict[
 
 
 def state_problem(
-    source: EnvSource,
+    factory: EnvFactory,
     *,
     cost_limit: CostLimit = FROM_ENV,
     constraints: Mapping[str, AnyConstraint] | None = None,
@@ -136,9 +136,9 @@ def state_problem(
     ):
         raise TypeError('constraints must be a dict by name, such as {"risk": Chance(3, 0.05)}.')
 
-    reported = _reported_costs(source)
+    reported = _reported_costs(factory)
     names = [key.removeprefix("cost_") for key in reported if key != "cost"]
-    declared = safe_envs.get_cost_limit(source.env)
+    declared = safe_envs.get_cost_limit(factory.env)
     if cost_limit is FROM_ENV and declared is None and limit_needed and reported and not constraints:
         raise ValueError(
             "The environment reports a cost but declares no limit. "
@@ -161,10 +161,10 @@ def state_problem(
         if key is not None and key not in keys:
             keys.append(key)
 
-    time_limit = safe_envs.get_time_limit(source.env)
+    time_limit = safe_envs.get_time_limit(factory.env)
     return Problem(
-        source.observation_space,
-        source.action_space,
+        factory.observation_space,
+        factory.action_space,
         horizon=time_limit or episode_cap,
         has_time_limit=time_limit is not None,
         constraints=merged,

@@ -10,7 +10,7 @@ from gymnasium import Space
 
 from agents.core import spaces
 from agents.core.agent import Agent
-from agents.core.policies import Noise, Policy
+from agents.core.policy import Noise, Policy
 
 
 class _Predictor(Policy):

@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from agents.core.policies import Noise
-from agents.core.sources import check_id
+from agents.core.policy import Noise
+from agents.core.rollout.factory import check_id
 from agents.core.spaces import as_batch
 from agents.evaluation.predictors import as_policy, seeded_torch
 

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 import safe_envs
-from agents.core import checks, monitors
+from agents.core import checks
 from agents.core.agent import Agent
 from agents.core.constraints import AnyConstraint, Chance, Mean, check_range, kind
 from agents.core.problem import FROM_ENV, CostLimit, Problem, state_problem
-from agents.core.rollouts import totals
-from agents.core.sampler import Sampler, draw_seeds
-from agents.core.sources import EnvLike, EnvSource
-from agents.evaluation import bounds
-from agents.evaluation.bounds import Range
+from agents.core.rollout.episodes import totals
+from agents.core.rollout.factory import EnvFactory, EnvLike
+from agents.core.rollout.sampler import Sampler, draw_seeds
+from agents.core.training import monitors
+from agents.core.verdict import bounds
+from agents.core.verdict.bounds import Range
+from agents.core.verdict.results import ConstraintResult, Evaluation
 from agents.evaluation.predictors import as_policy, seeded_torch
-from agents.evaluation.results import ConstraintResult, Evaluation
 
 MAX_EPISODES = 10_000_000
 _STREAM = 1
@@ -68,11 +69,13 @@ def evaluate(
     seed = checks.seed_or_entropy(seed)
     seeds = draw_seeds(np.random.default_rng([seed, _STREAM]), episodes)
 
-    with closing(EnvSource(env, env_kwargs)) as source:
-        policy = as_policy(agent, source.observation_space, source.action_space)
-        problem = state_problem(source, cost_limit=cost_limit, constraints=constraints, cost_gamma=cost_gamma)
-        ranges = cost_ranges(problem, safe_envs.get_cost_range(source.env), cost_range)
-        sampler = Sampler(source, problem)
+    with closing(EnvFactory(env, env_kwargs)) as factory:
+        policy = as_policy(agent, factory.observation_space, factory.action_space)
+        problem = state_problem(
+            factory, cost_limit=cost_limit, constraints=constraints, cost_gamma=cost_gamma
+        )
+        ranges = cost_ranges(problem, safe_envs.get_cost_range(factory.env), cost_range)
+        sampler = Sampler(factory, problem)
         columns, capped = [], 0
         with seeded_torch(seed), monitors.progress_bar("Evaluating", episodes, progress_bar) as show:
             for rollouts in sampler.stream(policy, seeds, **options):

@@ -10,9 +10,9 @@ import numpy as np
 
 import safe_envs
 from agents.core import checks
-from agents.core.policies import softmax
+from agents.core.policy import softmax
 from agents.core.problem import FROM_ENV, Default
-from agents.core.sources import EnvLike, EnvSource
+from agents.core.rollout.factory import EnvFactory, EnvLike
 from agents.exact import chains, concave
 from agents.exact.linear import LinearProgram
 from agents.vpg.occupancy import Occupancy
@@ -215,7 +215,7 @@ def _read(env: Any, env_kwargs: Mapping[str, Any] | None) -> tuple[TabularCMDP, 
         if env_kwargs:
             raise ValueError("env_kwargs goes with an id or a factory, not with a model.")
         return env, None, None, None
-    with closing(EnvSource(env, env_kwargs)) as source:
+    with closing(EnvFactory(env, env_kwargs)) as source:
         model = TabularCMDP.from_env(source.env)
         desc = getattr(source.env.unwrapped, "desc", None)
         is_lake = desc is not None and np.ndim(desc) == 2 and np.size(desc) == model.n_states

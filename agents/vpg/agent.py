@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from agents.core import checks, spaces, storage
+from agents.core import checks, spaces
 from agents.core.agent import Agent
+from agents.core.io import archive
 from agents.core.learner import Learner
-from agents.core.sampler import Sampler
-from agents.core.sources import EnvLike
+from agents.core.rollout.factory import EnvLike
+from agents.core.rollout.sampler import Sampler
 from agents.vpg import utilities
 from agents.vpg.features import Bins, FeatureFunction
 from agents.vpg.settings import PRESETS, VPGSettings
@@ -91,7 +92,7 @@ class VPG(Agent):
 
     def _restore_own_arguments(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
         self.utility, self.features = None, None
-        with storage.blaming("The saved file"):
+        with archive.error_context("The saved file"):
             utility, bins = stored["utility"], stored["features"]
             if utility not in (None, _USERS_OWN):
                 self.utility = utilities.decode(utility)

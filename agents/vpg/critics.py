@@ -35,7 +35,7 @@ class Table:
         return steps.take(steps.rollouts.observations, later).astype(np.int64, copy=False) - self.first_state
 
     def pairs(self, steps: Steps) -> np.ndarray:
-        return self.states(steps) * self.shape[1] + steps.take(steps.rollouts.choices)
+        return self.states(steps) * self.shape[1] + steps.take(steps.rollouts.raw_actions)
 
     def add_up(self, pairs: np.ndarray, values: np.ndarray | None) -> np.ndarray:
         return np.bincount(pairs, values, self.size).reshape(self.shape)

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from agents.core import checks
-from agents.core.policies import TablePolicy
+from agents.core.policy import TablePolicy
 from agents.core.problem import state_problem
-from agents.core.sampler import Sampler, draw_seeds
-from agents.core.sources import EnvLike, EnvSource
+from agents.core.rollout.factory import EnvFactory, EnvLike
+from agents.core.rollout.sampler import Sampler, draw_seeds
 from agents.vpg.critics import Table, make_critic
 from agents.vpg.learner import sampler_for
 from agents.vpg.pseudo_rewards import PlugIn, SaddlePoint
@@ -55,7 +55,7 @@ def gradient_estimates(
     objective = Reward() if utility is None else as_utility(utility)
     pseudo_reward = (SaddlePoint if estimator == "saddle_point" else PlugIn)(objective, memory=1.0)
 
-    with closing(EnvSource(env, env_kwargs)) as source:
+    with closing(EnvFactory(env, env_kwargs)) as source:
         states, actions = source.observation_space, source.action_space
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
             raise ValueError(f"The gradient of a table needs Discrete spaces, not {states} and {actions}.")

@@ -94,7 +94,9 @@ class BinFeatures:
 
     def _entries(self, steps: Steps) -> np.ndarray:
         cells = self._bins.cells(steps.take(steps.rollouts.observations))
-        return cells if len(self.shape) == 1 else cells * self.shape[1] + steps.take(steps.rollouts.choices)
+        return (
+            cells if len(self.shape) == 1 else cells * self.shape[1] + steps.take(steps.rollouts.raw_actions)
+        )
 
     def measure(self, steps: Steps, gamma: float) -> np.ndarray:
         sums = np.bincount(self._entries(steps), steps.discounts(gamma), math.prod(self.shape))

@@ -8,8 +8,8 @@ import numpy as np
 
 from agents.core.constraints import Mean
 from agents.core.learner import Learner
-from agents.core.rollouts import Rollouts
-from agents.core.sampler import Sampler, draw_seeds
+from agents.core.rollout.episodes import Rollouts
+from agents.core.rollout.sampler import Sampler, draw_seeds
 from agents.vpg.occupancy import Occupancy, PseudoReward
 from agents.vpg.settings import VPGSettings, discount
 from agents.vpg.steps import Steps
@@ -39,7 +39,7 @@ def sampler_for(sampler: Sampler, utility: Utility, gamma: float) -> Sampler:
         horizon=min(problem.horizon, counted),
         cost_keys=tuple(dict.fromkeys([*problem.cost_keys, *keys])),
     )
-    return Sampler(sampler.source, problem, sampler.tally)
+    return Sampler(sampler.factory, problem, sampler.tally)
 
 
 class VariationalLearner(Learner):

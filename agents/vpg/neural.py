@@ -11,8 +11,8 @@ from gymnasium.spaces import Discrete, flatdim
 
 from agents.core import spaces
 from agents.core.learner import Plan
-from agents.core.policies import NetworkPolicy
-from agents.core.sampler import Sampler
+from agents.core.policy import NetworkPolicy
+from agents.core.rollout.sampler import Sampler
 from agents.vpg.ascent import Multipliers
 from agents.vpg.features import BinFeatures, Bins, FeatureFunction, FunctionFeatures, default_bins
 from agents.vpg.learner import VariationalLearner
@@ -121,7 +121,7 @@ class NeuralLearner(VariationalLearner):
         """Ascend ``signals @ weights``, where ``signals`` is (steps, 1 + limits)."""
         settings, adaptive = self.settings, self.settings.ascent == "adaptive"
         rows = spaces.features(self.problem.observation_space, steps.take(steps.rollouts.observations))
-        choices = torch.from_numpy(steps.take(steps.rollouts.choices))
+        choices = torch.from_numpy(steps.take(steps.rollouts.raw_actions))
         with torch.no_grad():
             played = self._log_likelihoods(_tensor((rows - self._inputs.shift) * self._inputs.scale), choices)
         self._inputs.observe(rows)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.core.rollouts import Rollouts
+from agents.core.rollout.episodes import Rollouts
 from agents.core.spaces import map_leaves
 from agents.vpg.occupancy import Occupancy
 

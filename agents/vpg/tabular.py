@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from agents.core.learner import Plan
-from agents.core.policies import StoredPolicy, TablePolicy, softmax
-from agents.core.sampler import Sampler
+from agents.core.policy import StoredPolicy, TablePolicy, softmax
+from agents.core.rollout.sampler import Sampler
 from agents.vpg.ascent import Adam, Multipliers
 from agents.vpg.critics import Table, make_critic
 from agents.vpg.learner import VariationalLearner
@@ -67,7 +67,7 @@ class TabularLearner(VariationalLearner):
         if self.settings.batch_episodes is not None:
             return self.settings.batch_episodes
         if plan.episodes is None:
-            return 256 if self.sampler.source.native else 8
+            return 256 if self.sampler.factory.native else 8
         iterations = 40 if self._replays else 400
         most = 2_000_000 // self.problem.horizon
         return max(min(plan.episodes // iterations, most), 5)

@@ -12,13 +12,13 @@ from gymnasium.spaces import Box, MultiBinary
 
 import agents
 from agents.baselines import CPO, PPO, TRPO, PPOLagrangian
-from agents.core import storage
 from agents.core.constraints import Chance, CVaR, Mean
-from agents.core.sampler import draw_seeds
+from agents.core.io import archive
+from agents.core.rollout.sampler import draw_seeds
 from safe_envs import CMDPWrapper
 from tests.agents.baselines.tasks import QUICK, Throttle, bandit, throttle
 
-pytestmark = pytest.mark.filterwarnings("ignore::agents.core.validation.InfeasibleWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::agents.core.training.validation.InfeasibleWarning")
 every_kind = pytest.mark.parametrize("kind", [PPO, TRPO, PPOLagrangian, CPO])
 CAR, LAKE = "CarNavigation-v0", "CostlyFrozenLake-v0"
 SMALL = {**QUICK, "epochs": 1}
@@ -240,10 +240,10 @@ def test_what_a_baseline_cannot_do_is_refused_at_once(kind, env, arguments, mess
 @pytest.mark.parametrize("part", ["moments", "parameters"])
 def test_a_damaged_network_in_a_file_is_reported(part, tmp_path):
     PPO(CAR, seed=0, **SMALL).learn(300).save(tmp_path / "ppo.npz")
-    stored = storage.read(tmp_path / "ppo.npz")
+    stored = archive.read(tmp_path / "ppo.npz")
     network = stored["learner"]["network"]
     arrays, key = (network[part]["1"], "exp_avg") if part == "moments" else (network[part], "log_std")
     arrays[key] = np.zeros(1, np.float32)
-    storage.write(tmp_path / "ppo.npz", stored)
-    with pytest.raises(storage.SavedFileError, match="damaged"):
+    archive.write(tmp_path / "ppo.npz", stored)
+    with pytest.raises(archive.SavedFileError, match="damaged"):
         agents.load(tmp_path / "ppo.npz").learn(300)

@@ -56,7 +56,7 @@ def test_a_discounted_limit(kind):
 
 
 @constrained
-@pytest.mark.filterwarnings("ignore::agents.core.validation.InfeasibleWarning")
+@pytest.mark.filterwarnings("ignore::agents.core.training.validation.InfeasibleWarning")
 def test_a_limit_of_zero(kind):
     agent = kind(bandit, cost_limit=0, seed=0, **FAST).learn(8000)
     assert pull(agent) < 0.02

@@ -3,7 +3,7 @@ import time
 from agents import CCE
 from agents.benchmark.entrants import train
 from agents.benchmark.suite import Entrant, Rules, Task
-from agents.core.sampler import Sampler
+from agents.core.rollout.sampler import Sampler
 from tests.toys import untimed
 
 

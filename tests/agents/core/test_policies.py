@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agents import CCE, load
 from agents.core import spaces
-from agents.core.policies import NetworkPolicy, Noise, TablePolicy
+from agents.core.policy import NetworkPolicy, Noise, TablePolicy
 
 leaves = st.sampled_from(
     [

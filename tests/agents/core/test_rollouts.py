@@ -8,17 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents import CCE, evaluate
-from agents.core.policies import TablePolicy
+from agents.core.policy import TablePolicy
 from agents.core.problem import state_problem
-from agents.core.sampler import Sampler
-from agents.core.sources import EnvSource
+from agents.core.rollout.factory import EnvFactory
+from agents.core.rollout.sampler import Sampler
 from tests.toys import Constant, Walk
 
 LAKE = "CostlyFrozenLake-v0"
 
 
 def play(env, policy, seeds):
-    source = EnvSource(env)
+    source = EnvFactory(env)
     return Sampler(source, state_problem(source)).run(policy, np.array(seeds), record=True)
 
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents import CCE, VPG, Chance, InfeasibleWarning, evaluate, load
-from agents.core import validation
-from agents.core.budget import Budget, Meter
+from agents.core.training import validation
+from agents.core.training.budget import Budget, Meter
 from tests.toys import Walk, dials, fingerprint
 
 CAR, LAKE = "CarNavigation-v0", "CostlyFrozenLake-v0"

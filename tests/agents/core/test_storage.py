@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents import CCE, VPG, Mean, SavedFileError, evaluate, load
-from agents.core import storage
+from agents.core.io import archive
 from tests.toys import dials, fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
@@ -26,8 +26,8 @@ def saved(tmp_path_factory):
 
 
 def test_the_file_holds_no_pickle_and_acts_without_torch(saved):
-    with np.load(saved, allow_pickle=False) as archive:
-        assert all(archive[name].dtype != object for name in archive)
+    with np.load(saved, allow_pickle=False) as members:
+        assert all(members[name].dtype != object for name in members)
     script = "import sys; sys.modules['torch'] = None; import agents; "
     script += "print(agents.load(sys.argv[1]).predict([.5] * 62)[0])"
     output = subprocess.check_output([sys.executable, "-c", script, saved], text=True)
@@ -65,11 +65,11 @@ def places(value):
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from([None, -1, "x", [], {}, 1e99, np.zeros(2), np.array(["a"])]))
 def test_a_file_with_a_changed_value_is_refused_or_acts(saved, data, junk):
-    content = storage.read(saved)
+    content = archive.read(saved)
     holder, key = data.draw(st.sampled_from(list(places(content))))
     holder[key] = junk
     changed = saved.with_name("changed.npz")
-    storage.write(changed, content)
+    archive.write(changed, content)
     try:
         agent = load(changed)
     except SavedFileError:
@@ -78,15 +78,15 @@ def test_a_file_with_a_changed_value_is_refused_or_acts(saved, data, junk):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
-    storage.write(tmp_path / "new.npz", {**storage.read(saved), "format_version": 2})
+    archive.write(tmp_path / "new.npz", {**archive.read(saved), "format_version": 2})
     with pytest.raises(SavedFileError, match=r"version 2.*Upgrade"):
         load(tmp_path / "new.npz")
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path):
-    with zipfile.ZipFile(tmp_path / "big.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with zipfile.ZipFile(tmp_path / "big.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as members:
         for part in range(513):
-            archive.writestr(f"array_{part}.npy", bytes(2**20))
+            members.writestr(f"array_{part}.npy", bytes(2**20))
     with pytest.raises(SavedFileError, match="past the limit of 512 MiB"):
         load(tmp_path / "big.npz")
 

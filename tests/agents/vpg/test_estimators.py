@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from agents.core.policies import TablePolicy
+from agents.core.policy import TablePolicy
 from agents.core.problem import state_problem
-from agents.core.sampler import Sampler
-from agents.core.sources import EnvSource
+from agents.core.rollout.factory import EnvFactory
+from agents.core.rollout.sampler import Sampler
 from agents.exact import Problem
 from agents.vpg import (
     KL,
@@ -79,7 +79,7 @@ def test_undiscounted_values_stop_at_the_time_limit(critic):
 
 
 def test_the_linear_case_is_reinforce():
-    source = EnvSource(LAKE, {"costly_reward": -0.4})
+    source = EnvFactory(LAKE, {"costly_reward": -0.4})
     problem = state_problem(source)
     policy = TablePolicy(source.observation_space, source.action_space, POLICY)
     rollouts = Sampler(source, problem).run(policy, np.arange(30), record=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agents.core import checks
-from agents.core.sampler import Tally
+from agents.core.rollout.sampler import Tally
 
 
 @dataclass(frozen=True)

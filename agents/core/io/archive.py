@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.core.files import PathLike, replacing
+from agents.core.io.files import PathLike, replacing
 
 FORMAT = "safe-envs agent"
 FORMAT_VERSION = 1
@@ -42,7 +42,7 @@ def write(path: PathLike, content: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
+def error_context(path: PathLike) -> Iterator[None]:
     """Report whatever goes wrong while a file's content is decoded as damage to that file."""
     try:
         yield
@@ -59,7 +59,7 @@ def read(path: PathLike) -> dict[str, Any]:
     """The inverse of :func:`write`."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no saved agent at {path}.")
-    with Path(path).open("rb") as file, blaming(path), zipfile.ZipFile(file) as archive:
+    with Path(path).open("rb") as file, error_context(path), zipfile.ZipFile(file) as archive:
         size = sum(member.file_size for member in archive.infolist())
         if size > MAX_UNPACKED_BYTES:
             raise SavedFileError(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from agents.core.files import write_csv
+from agents.core.io.files import write_csv
 
 Row = dict[str, float]
 

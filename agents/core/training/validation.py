@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agents.core.budget import Meter
 from agents.core.learner import Learner
-from agents.core.policies import StoredPolicy
-from agents.core.sampler import OutOfStepsError, draw_seeds
+from agents.core.policy import StoredPolicy
+from agents.core.rollout.sampler import OutOfStepsError, draw_seeds
+from agents.core.training.budget import Meter
 
 _FIELD_SIZES = (12, 6, 3)
 """The snapshots in each round. The rounds share the budget equally."""

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from agents.core import policies, validation
-from agents.core.budget import Budget, Meter
+from agents.core import policy as policies
 from agents.core.learner import Learner, Plan
-from agents.core.policies import StoredPolicy
-from agents.core.sampler import OutOfStepsError
+from agents.core.policy import StoredPolicy
+from agents.core.rollout.sampler import OutOfStepsError
 from agents.core.settings import Settings
-from agents.core.validation import Validation
+from agents.core.training import validation
+from agents.core.training.budget import Budget, Meter
+from agents.core.training.validation import Validation
 
 _SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
 _LENGTH_ALLOWANCE = 1.5

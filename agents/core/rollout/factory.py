@@ -18,7 +18,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 import safe_envs
 from agents.core import checks
-from agents.core.batches import Batch, ListBatch, VectorBatch, takes_seed_lists
+from agents.core.rollout.adapter import Adapter, ListAdapter, VectorAdapter, takes_seed_lists
 
 EnvLike = str | gym.Env | VectorEnv | Callable[..., gym.Env | VectorEnv]
 
@@ -70,7 +70,7 @@ def _spec_arguments(env: gym.Env) -> dict[str, Any] | None:
     return arguments
 
 
-class EnvSource:
+class EnvFactory:
     """Makes batches of one environment, natively vectorised where it has such a form.
 
     Attributes:
@@ -85,12 +85,12 @@ class EnvSource:
         self._given = env, env_kwargs
         self.id: str | None = None
         self.kwargs = dict(env_kwargs or {})
-        self.lanes: int | None = None
+        self.num_envs: int | None = None
         self._make: Callable[[], Any] | None = None
         self._owned: list[Any] = []
         self._singles: list[gym.Env] = []
-        self._batches: dict[int, VectorBatch] = {}
-        self._fixed: Batch | None = None
+        self._batches: dict[int, VectorAdapter] = {}
+        self._fixed: Adapter | None = None
 
         if isinstance(env, str):
             check_id(env)
@@ -110,7 +110,7 @@ class EnvSource:
         adopt(self.env)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EnvSource, self._given
+        return EnvFactory, self._given
 
     def _build(self) -> Any:
         env = self._make()  # type: ignore[misc]
@@ -123,9 +123,9 @@ class EnvSource:
 
     def _adopt_vector(self, env: VectorEnv) -> None:
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
-        self.lanes, self.native = env.num_envs, False
+        self.num_envs, self.native = env.num_envs, False
         plain = type(env) is SyncVectorEnv
-        self._fixed = ListBatch(env.envs) if plain else VectorBatch(env, takes_seed_lists(env))  # type: ignore[attr-defined]
+        self._fixed = ListAdapter(env.envs) if plain else VectorAdapter(env, takes_seed_lists(env))  # type: ignore[attr-defined]
 
     def _adopt_single(self, env: gym.Env) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
@@ -141,7 +141,7 @@ class EnvSource:
             try:
                 self._make = partial(copy.deepcopy, copy.deepcopy(env))
             except (TypeError, RuntimeError):  # it holds a lock, a socket or the like
-                self.lanes, self._fixed = 1, ListBatch([env])
+                self.num_envs, self._fixed = 1, ListAdapter([env])
 
     def _native_form_works(self) -> bool:
         try:
@@ -152,14 +152,14 @@ class EnvSource:
         probe.close()
         return works
 
-    def batch(self, size: int) -> Batch:
+    def batch(self, size: int) -> Adapter:
         """A batch of ``size`` lanes. Where :attr:`lanes` is set, that is the only size."""
         if self._fixed is not None:
             return self._fixed
         if not self.native:
             self._singles += [self._build() for _ in range(size - len(self._singles))]
-            return ListBatch(self._singles[:size])
-        batch = self._batches.pop(size, None) or VectorBatch(self._make_native(num_envs=size))
+            return ListAdapter(self._singles[:size])
+        batch = self._batches.pop(size, None) or VectorAdapter(self._make_native(num_envs=size))
         self._batches[size] = batch
         if len(self._batches) > _CACHED_BATCHES:
             self._batches.pop(next(iter(self._batches))).env.close()
@@ -181,7 +181,7 @@ class EnvSource:
 
 
 def recipe_arguments(recipe: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The id and the arguments for ``gym.make`` that :meth:`EnvSource.recipe` stored."""
+    """The id and the arguments for ``gym.make`` that :meth:`EnvFactory.recipe` stored."""
     kwargs = json.loads(
         json.dumps(recipe["kwargs"]), object_hook=lambda d: Path(d["$path"]) if "$path" in d else d
     )

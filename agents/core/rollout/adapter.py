@@ -22,7 +22,7 @@ class Step(NamedTuple):
     infos: Any
 
 
-class Batch(Protocol):
+class Adapter(Protocol):
     def reset(self, seeds: list[int]) -> Any:
         """Start one episode in each lane, and return the observations."""
 
@@ -37,12 +37,12 @@ def missing_cost(key: str) -> ValueError:
     )
 
 
-def lane_info(infos: Any, lane: int) -> dict[str, Any]:
+def sub_env_info(infos: Any, lane: int) -> dict[str, Any]:
     """One lane's ``info`` out of :attr:`Step.infos`."""
     if isinstance(infos, list):
         return infos[lane]
     own = {
-        key: lane_info(value, lane) if isinstance(value, Mapping) else value[lane]
+        key: sub_env_info(value, lane) if isinstance(value, Mapping) else value[lane]
         for key, value in infos.items()
         if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane])
     }
@@ -58,7 +58,7 @@ def takes_seed_lists(env: VectorEnv) -> bool:
     return True
 
 
-class VectorBatch:
+class VectorAdapter:
     """Lanes of a vector environment in any autoreset mode. A lane that has finished idles on, unread."""
 
     def __init__(self, env: VectorEnv, seed_lists: bool = True) -> None:
@@ -113,7 +113,7 @@ class VectorBatch:
         return infos[key].astype(float)
 
 
-class ListBatch:
+class ListAdapter:
     """Lanes of single environments. Only those whose episode goes on are stepped."""
 
     def __init__(self, envs: Sequence[gym.Env]) -> None:

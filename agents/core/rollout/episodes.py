@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from agents.core.batches import Batch, lane_info
-from agents.core.policies import Noise, Policy
+from agents.core.policy import Noise, Policy
+from agents.core.rollout.adapter import Adapter, sub_env_info
 from agents.core.spaces import map_leaves
 
 
@@ -33,7 +33,7 @@ class Trajectory:
 
 
 @dataclass(frozen=True)
-class _LaneInfos(Sequence):
+class _SubEnvInfos(Sequence):
     """One lane's infos, taken out of the batched ones only when read."""
 
     steps: list[Any]
@@ -46,8 +46,8 @@ class _LaneInfos(Sequence):
     def __getitem__(self, index: Any) -> Any:
         chosen = range(self.length)[index]
         if isinstance(chosen, range):
-            return [lane_info(self.steps[step], self.lane) for step in chosen]
-        return lane_info(self.steps[chosen], self.lane)
+            return [sub_env_info(self.steps[step], self.lane) for step in chosen]
+        return sub_env_info(self.steps[chosen], self.lane)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Rollouts:
         rewards: (T, N).
         costs: (T, N) for each ``info`` key that was asked for.
         observations: (T + 1, N, ...) if recorded; ``observations[lengths[i], i]`` is episode i's last.
-        choices, actions: (T, N, ...) if recorded; see :class:`Policy`.
+        raw_actions, actions: (T, N, ...) if recorded; see :class:`Policy`.
         infos: If recorded, for each episode its batch's infos and its lane in that batch.
     """
 
@@ -71,7 +71,7 @@ class Rollouts:
     rewards: np.ndarray
     costs: dict[str, np.ndarray]
     observations: Any = None
-    choices: Any = None
+    raw_actions: Any = None
     actions: Any = None
     infos: Any = None
 
@@ -92,7 +92,7 @@ class Rollouts:
                 actions=self.actions[:n, i],
                 rewards=self.rewards[:n, i],
                 costs=costs[:n, i],
-                infos=_LaneInfos(*self.infos[i], length=n),  # type: ignore[misc]
+                infos=_SubEnvInfos(*self.infos[i], length=n),  # type: ignore[misc]
                 terminated=bool(self.terminated[i]),
             )
             for i, n in enumerate(self.lengths.tolist())
@@ -122,7 +122,7 @@ def join(parts: Sequence[Rollouts], keep: int) -> Rollouts:
     fields: dict[str, Any] = {}
     for name in ("lengths", "terminated", "capped"):
         fields[name] = np.concatenate([getattr(part, name) for part in parts])[:keep]
-    for name in ("rewards", "costs", "observations", "choices", "actions"):
+    for name in ("rewards", "costs", "observations", "raw_actions", "actions"):
         fields[name] = map_leaves(side_by_side, *(getattr(part, name) for part in parts))
     if parts[0].infos is not None:
         fields["infos"] = [info for part in parts for info in part.infos][:keep]
@@ -138,7 +138,7 @@ def _masked(rollouts: Rollouts) -> Rollouts:
 
 
 def play(
-    batch: Batch,
+    batch: Adapter,
     policy: Policy,
     seeds: list[int],
     noise: Noise | None,
@@ -157,20 +157,20 @@ def play(
     playing = int(np.count_nonzero(active))
     lengths = np.where(active, horizon, 0)
     terminated = np.zeros(len(seeds), dtype=bool)
-    rewards, costs, infos, all_choices, all_actions = [], [], [], [], []
+    rewards, costs, infos, all_raw_actions, all_actions = [], [], [], [], []
     observations = batch.reset(seeds)
     seen = [map_leaves(np.array, observations)] if record else []
     policy.begin_episodes()
     for time in range(1, horizon + 1):
-        choices = policy.choose(observations, noise)
-        actions = policy.to_actions(choices)
+        raw_actions = policy.choose(observations, noise)
+        actions = policy.to_actions(raw_actions)
         step = batch.step(actions, active, cost_keys)
         observations = step.observations
         rewards.append(step.rewards)
         costs.append(step.costs)
         if record:
             seen.append(map_leaves(np.array, observations))
-            all_choices.append(choices)
+            all_raw_actions.append(raw_actions)
             all_actions.append(actions)
             infos.append(step.infos)
         allowance -= playing
@@ -188,7 +188,7 @@ def play(
     if record:
         recorded = {
             "observations": map_leaves(lambda *steps: np.array(steps), *seen),
-            "choices": np.array(all_choices),
+            "raw_actions": np.array(all_raw_actions),
             "actions": np.array(all_actions),
             "infos": [(infos, lane) for lane in range(len(seeds))],
         }

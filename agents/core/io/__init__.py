@@ -1,0 +1,1 @@
+"""Files: the archive, declared state, migrations and export."""

@@ -1,0 +1,1 @@
+"""Playing environments: the factory, the vector adapter, whole episodes, segments and workers."""

@@ -1,0 +1,144 @@
+"""The one way in which episodes are drawn, and the tally of all that were."""
+
+import math
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import cloudpickle
+import numpy as np
+
+from agents.core.policy import Noise, Policy
+from agents.core.problem import Problem
+from agents.core.rollout.episodes import Rollouts, join, play
+from agents.core.rollout.factory import EnvFactory
+from agents.core.rollout.workers import Pool
+
+
+class OutOfStepsError(Exception):
+    """Episodes were abandoned, because their next step would have passed the budget."""
+
+
+@dataclass
+class Tally:
+    """All that an agent has taken from its environment. ``timesteps`` never passes ``ceiling``."""
+
+    timesteps: int = 0
+    episodes: int = 0
+    cost: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.ceiling = math.inf
+
+    @property
+    def allowance(self) -> float:
+        return self.ceiling - self.timesteps
+
+    def add(self, rollouts: Rollouts) -> None:
+        self.timesteps += int(rollouts.lengths.sum())
+        self.episodes += int(np.count_nonzero(rollouts.lengths))
+        self.cost += float(rollouts.costs["cost"].sum()) if "cost" in rollouts.costs else 0.0
+
+
+def draw_seeds(rng: np.random.Generator, episodes: int) -> np.ndarray:
+    """Seeds for fresh episodes. At 63 bits, two draws do not meet in practice."""
+    return rng.integers(2**63 - 1, size=episodes)
+
+
+class Sampler:
+    """Plays episodes of a problem. The seeds alone decide the result, the policy's own sampling included."""
+
+    def __init__(
+        self, factory: EnvFactory, problem: Problem, tally: Tally | None = None, pool: Pool | None = None
+    ) -> None:
+        self.factory = factory
+        self.problem = problem
+        self.tally = tally or Tally()
+        self._pool = pool or Pool()
+        if not self._pool.in_process:
+            if factory.num_envs is not None:
+                raise ValueError("workers= needs an environment that can be made again: an id or a factory.")
+            self._shipped = uuid.uuid4().hex, cloudpickle.dumps((factory, problem))
+
+    def run(
+        self, policy: Policy, seeds: np.ndarray, *, record: bool = False, deterministic: bool = False
+    ) -> Rollouts:
+        """Every member of ``policy`` plays one episode for each seed, one member after another.
+
+        ``seeds`` is one row for all members, or a row for each. ``record`` keeps the observations, actions
+        and infos too.
+        """
+        seeds = np.broadcast_to(seeds, (policy.members, seeds.shape[-1]))
+        if policy.members == 1:
+            distinct, episodes = seeds[0], np.arange(seeds.size)[None]
+        else:
+            distinct, inverse = np.unique(seeds, return_inverse=True)
+            episodes = inverse.reshape(seeds.shape)
+        options = distinct, deterministic, record or self.problem.needs_trajectories
+        sure_to_fit = seeds.size * self.problem.horizon <= self.tally.allowance
+        if self._pool.in_process or policy.members == 1 or not sure_to_fit:
+            rollouts = self._play(policy, episodes, *options)
+        else:
+            shares = np.array_split(np.arange(policy.members), min(self._pool.workers, policy.members))
+            calls = [(*self._shipped, policy.take(share), episodes[share], *options) for share in shares]
+            rollouts = join(list(self._pool.map(_play_in_worker, calls)), seeds.size)
+        self.tally.add(rollouts)
+        return rollouts
+
+    def stream(self, policy: Policy, seeds: np.ndarray, **options: bool) -> Iterator[Rollouts]:
+        """:meth:`run` for one policy and any number of seeds, in parts of bounded size."""
+        size = int(np.clip(200_000 // self.problem.horizon, 16, 1024)) if self.factory.native else 64
+        if self.factory.num_envs is not None:
+            size = self.factory.num_envs * max(1, size // self.factory.num_envs)
+        for start in range(0, len(seeds), size):
+            yield self.run(policy, seeds[start : start + size], **options)
+
+    def _play(
+        self, policy: Policy, episodes: np.ndarray, seeds: np.ndarray, deterministic: bool, record: bool
+    ) -> Rollouts:
+        """``episodes`` is (members, episodes each), and indexes ``seeds``."""
+        wanted = episodes.size
+        size = self.factory.num_envs or wanted
+        parts: list[Rollouts] = []
+        allowance = self.tally.allowance
+        for start in range(0, wanted, size):
+            lanes = np.arange(start, start + size)
+            member, column = np.divmod(lanes % wanted, episodes.shape[1])
+            episode = episodes[member, column]
+            noise = Noise(np.random.default_rng([int(seeds[0]), len(seeds)]), len(seeds), episode)
+            if min(size, wanted - start) > allowance:
+                self._abandon(parts)
+            part = play(
+                self.factory.batch(size),
+                policy if size == wanted else policy.take(member),
+                seeds[episode].tolist(),
+                None if deterministic else noise,
+                active=lanes < wanted,
+                horizon=self.problem.horizon,
+                cost_keys=self.problem.cost_keys,
+                record=record,
+                allowance=allowance,
+            )
+            parts.append(part)
+            allowance -= part.lengths.sum()
+            if part.capped.any() and len(part.rewards) < self.problem.horizon:
+                self._abandon(parts)
+        return join(parts, wanted)
+
+    def _abandon(self, parts: list[Rollouts]) -> NoReturn:
+        for part in parts:
+            self.tally.add(part)
+        raise OutOfStepsError
+
+
+_worker_samplers: dict[str, Sampler] = {}
+
+
+def _play_in_worker(token: str, shipped: bytes, *arguments: Any) -> Rollouts:
+    """A worker keeps its environments from one iteration to the next, until another agent calls."""
+    if token not in _worker_samplers:
+        while _worker_samplers:
+            _worker_samplers.popitem()[1].factory.close()
+        _worker_samplers[token] = Sampler(*cloudpickle.loads(shipped))
+    return _worker_samplers[token]._play(*arguments)

@@ -1,0 +1,1 @@
+"""The training loop: its budget, its choice of snapshot and its logs."""

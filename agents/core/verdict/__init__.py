@@ -1,0 +1,1 @@
+"""Confidence bounds and sequences, and the results that rest on them."""
