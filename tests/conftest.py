@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import settings
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -8,3 +9,31 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="the first seed of the tests that train")
+    parser.addoption("--seeds", type=int, default=1, help="run those tests alone, over so many seeds")
+
+
+def pytest_generate_tests(metafunc):
+    """``seed`` is the seed of a test that trains, unless the test lists its own."""
+    listed = [
+        name for mark in metafunc.definition.iter_markers("parametrize") for name in _names(mark.args[0])
+    ]
+    drawn = hasattr(metafunc.function, "hypothesis")
+    if "seed" in metafunc.fixturenames and "seed" not in listed and not drawn:
+        first, count = map(metafunc.config.getoption, ("seed", "seeds"))
+        seeds = [
+            pytest.param(n, id=f"seed{n}", marks=pytest.mark.trains) for n in range(first, first + count)
+        ]
+        metafunc.parametrize("seed", seeds)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("seeds") > 1:
+        items[:] = [item for item in items if item.get_closest_marker("trains")]
+
+
+def _names(names):
+    return names.replace(",", " ").split() if isinstance(names, str) else names

@@ -11,7 +11,6 @@ from agents.core.constraints import EpisodeFunction
 from agents.core.learner import Learner
 from agents.core.rollout.factory import EnvLike
 from agents.core.rollout.sampler import Sampler
-from agents.core.rollout.workers import Pool
 
 
 class CCE(Agent):
@@ -21,8 +20,6 @@ class CCE(Agent):
         env: As for every :class:`Agent`, whose other arguments it takes, with :class:`CCESettings`.
             ``preset="paper"`` is the algorithm of Wen and Topcu (2018).
         objective: A function of a :class:`Trajectory`, whose mean is maximised. By default the total reward.
-        workers: Processes over which the population is spread. The result is the same for any number.
-        ray_address: Run those workers on this Ray cluster.
     """
 
     name = "cce"
@@ -34,12 +31,9 @@ class CCE(Agent):
         env: EnvLike,
         *,
         objective: EpisodeFunction | None = None,
-        workers: int = 1,
-        ray_address: str | None = None,
         **arguments: Any,
     ) -> None:
         self._objective, self._has_objective = objective, objective is not None
-        self._pool = Pool(workers, ray_address)
         super().__init__(env, **arguments)
 
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
@@ -60,4 +54,3 @@ class CCE(Agent):
     def _restore_own_arguments(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
         self._objective = given.pop("objective", None)
         self._has_objective = stored.get("has_objective") is True or self._objective is not None
-        self._pool = Pool(given.pop("workers", 1), given.pop("ray_address", None))

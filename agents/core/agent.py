@@ -1,5 +1,6 @@
 """The calls that every agent answers: ``learn``, ``predict``, ``save`` and ``load``."""
 
+import inspect
 import time
 import warnings
 from abc import abstractmethod
@@ -16,7 +17,7 @@ from agents.core import constraints as constraint_kinds
 from agents.core import policy as policies
 from agents.core.actor import Actor
 from agents.core.constraints import AnyConstraint
-from agents.core.io import archive
+from agents.core.io import archive, migrations
 from agents.core.io.files import PathLike, writable_folder
 from agents.core.learner import Learner
 from agents.core.policy import StoredPolicy
@@ -47,6 +48,10 @@ class Agent(Actor):
         cost_gamma: The discount in the cost totals that the limits bound.
         seed: The same seed gives the same run. Without one, a fresh seed is drawn and kept in ``seed``.
         preset: A named group of settings.
+        deterministic: Explore as usual, but choose, certify and return a policy with no noise.
+        action_masks: Never take an action that ``info["action_mask"]`` or ``action_masks()`` rules out.
+        workers: Processes over which the environments are spread. The result is the same for any number.
+        ray_address: Run those workers on this Ray cluster.
         **settings: Changes to the preset.
 
     Attributes:
@@ -59,10 +64,14 @@ class Agent(Actor):
     settings_type: ClassVar[type[Settings]] = Settings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
     validation: Validation | None
-    _pool = Pool()
     _policy: StoredPolicy | None
     _run: Run | None
     _stored_run: dict[str, Any] | None
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        if "settings_type" in vars(cls):
+            cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{cls.settings_type.describe()}"
 
     def __init__(
         self,
@@ -74,8 +83,15 @@ class Agent(Actor):
         cost_gamma: float = 1.0,
         seed: int | None = None,
         preset: str = "default",
+        deterministic: bool = False,
+        action_masks: bool = False,
+        workers: int = 1,
+        ray_address: str | None = None,
         **settings: Any,
     ) -> None:
+        self.deterministic = checks.flag("deterministic", deterministic)
+        self.action_masks = checks.flag("action_masks", action_masks)
+        self._pool = Pool(workers, ray_address)
         self.settings: Any = self.settings_type.build(self.presets, preset, settings)
         self._start(checks.seed_or_entropy(seed))
         factory = EnvFactory(env, env_kwargs)
@@ -100,6 +116,11 @@ class Agent(Actor):
 
     def _restore_own_arguments(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
         """The inverse, on loading. Pops from ``given`` what the user gave back."""
+        return
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        """Rewrite, in place, a file's ``settings`` and ``learner`` from that format version to the next."""
         return
 
     # Training
@@ -233,6 +254,8 @@ class Agent(Actor):
             cost_gamma=cost_gamma,
             episode_cap=self.settings.episode_cap,
             limit_needed=True,
+            deterministic=self.deterministic,
+            action_masks=self.action_masks,
         )
         self.constraints, self.cost_gamma = dict(problem.constraints), problem.cost_gamma
         self._factory: EnvFactory | None = factory
@@ -302,6 +325,8 @@ class Agent(Actor):
             "action_space": spaces.encode(self.action_space),
             "constraints": {**unbuilt["constraints"], **encoded} if unbuilt else encoded,
             "cost_gamma": self.cost_gamma,
+            "deterministic": self.deterministic,
+            "action_masks": self.action_masks,
             "policy": policies.encode(self.policy),
             "validation": self.validation and asdict(self.validation),
             "tally": asdict(self._tally),
@@ -327,7 +352,9 @@ class Agent(Actor):
             )
         agent = cls.__new__(cls)
         with archive.error_context(path):
+            migrations.migrate(stored, cls._migrate)
             agent._decode(stored)
+        agent._pool = Pool(given.pop("workers", 1), given.pop("ray_address", None))
         functions = given.pop("constraints", None) or {}
         for name in functions:
             checks.choice("constraint", name, stored["constraints"])
@@ -354,6 +381,8 @@ class Agent(Actor):
         decoded = {name: constraint_kinds.decode(c) for name, c in stored["constraints"].items()}
         self.constraints = {name: c for name, c in decoded.items() if c is not None}
         self.cost_gamma = checks.number("cost_gamma", stored["cost_gamma"])
+        self.deterministic = checks.flag("deterministic", stored["deterministic"])
+        self.action_masks = checks.flag("action_masks", stored["action_masks"])
         self._factory, self._recipe, self._stored_run = None, stored["env"], stored["run"]
         self._policy = policies.decode(stored["policy"], self.observation_space, self.action_space)
         self._policy.check()

@@ -62,6 +62,16 @@ class Constraint:
         """One term for each episode, such that the terms' mean estimates the bounded statistic."""
         return values
 
+    def step_costs(self, so_far: np.ndarray, costs: np.ndarray, pivot: float = 0.0) -> np.ndarray:
+        """Step costs whose sum over an episode is its term, up to a constant: what a gradient can use.
+
+        Args:
+            so_far: The cost's total before each step.
+            costs: Each step's cost, discounted as in that total.
+            pivot: For a CVaR, the present estimate of the value at risk.
+        """
+        return costs
+
 
 @dataclass(frozen=True)
 class Mean(Constraint):
@@ -85,6 +95,9 @@ class Chance(Constraint):
     def terms(self, values: np.ndarray) -> np.ndarray:
         return (values > self.threshold).astype(float)
 
+    def step_costs(self, so_far: np.ndarray, costs: np.ndarray, pivot: float = 0.0) -> np.ndarray:
+        return self.terms(so_far + costs) - self.terms(so_far)
+
 
 @dataclass(frozen=True)
 class CVaR(Constraint):
@@ -104,6 +117,9 @@ class CVaR(Constraint):
     def terms(self, values: np.ndarray, pivot: float | None = None) -> np.ndarray:
         pivot = self.pivot(values) if pivot is None else pivot
         return pivot + np.maximum(values - pivot, 0) / self.tail
+
+    def step_costs(self, so_far: np.ndarray, costs: np.ndarray, pivot: float = 0.0) -> np.ndarray:
+        return self.terms(so_far + costs, pivot) - self.terms(so_far, pivot)
 
 
 AnyConstraint = Mean | Chance | CVaR

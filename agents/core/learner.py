@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from agents.core.io.state import Stateful
 from agents.core.policy import StoredPolicy
 from agents.core.rollout.episodes import Rollouts, totals
 from agents.core.rollout.sampler import Sampler
@@ -34,12 +34,11 @@ class Plan:
         return limits - min(self.margin * depth, 0.5) * deviations
 
 
-class Learner(ABC):
+class Learner(Stateful, ABC):
     """One algorithm, one iteration at a time.
 
-    For a run to resume exactly, every random number comes from ``rng``, every iteration starts new
-    episodes, and all else that changes is in :meth:`state`. The sampler may abandon a run's last iteration,
-    so play first and update afterwards.
+    For a run to resume exactly, every random number comes from ``rng``, and every attribute that changes is
+    named in ``saved``. The sampler may abandon a run's last iteration, so play first and update afterwards.
     """
 
     scores_trajectories = False
@@ -54,7 +53,7 @@ class Learner(ABC):
     def iteration_episodes(self, plan: Plan) -> int:
         """The most episodes that the next iteration plays. Changes nothing."""
 
-    def begin(self, plan: Plan) -> None:  # noqa: B027 - most schedules are functions of the progress alone
+    def begin(self, plan: Plan) -> None:
         """Start a new schedule from the current policy. Not called when a run is resumed."""
 
     @abstractmethod
@@ -80,11 +79,3 @@ class Learner(ABC):
     def score(self, rollouts: Rollouts) -> float:
         """The objective, estimated from one policy's episodes. Validation prefers the greatest."""
         return float(totals(rollouts.rewards).mean())
-
-    @abstractmethod
-    def state(self) -> dict[str, Any]:
-        """All that changes in training, as nested dicts and lists of arrays and JSON values."""
-
-    @abstractmethod
-    def restore(self, state: dict[str, Any]) -> None:
-        """The inverse of :meth:`state`, on a newly made learner."""

@@ -42,6 +42,8 @@ class Problem:
         cost_gamma: The discount in the totals of costs that constraints bound.
         cost_keys: The ``info`` keys to read at each step; ``"cost"`` is among them whenever it is reported.
         cost_names: The named costs that the environment reports, bounded or not.
+        deterministic: Whether the limits are for the policy without its noise.
+        action_masks: Whether the environment's masks are read, and passed to the policy.
     """
 
     observation_space: Space
@@ -52,6 +54,8 @@ class Problem:
     cost_gamma: float
     cost_keys: tuple[str, ...]
     cost_names: tuple[str, ...]
+    deterministic: bool = False
+    action_masks: bool = False
 
     @property
     def limits(self) -> np.ndarray:
@@ -124,6 +128,8 @@ def state_problem(
     cost_gamma: float = 1.0,
     episode_cap: int = EPISODE_CAP,
     limit_needed: bool = False,
+    deterministic: bool = False,
+    action_masks: bool = False,
 ) -> Problem:
     """Check the arguments against the environment.
 
@@ -171,4 +177,6 @@ def state_problem(
         cost_gamma=cost_gamma,
         cost_keys=tuple(keys),
         cost_names=tuple(names),
+        deterministic=deterministic,
+        action_masks=action_masks,
     )

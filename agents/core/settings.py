@@ -1,5 +1,7 @@
 """The settings that every agent has, and how a preset and a user's changes become an agent's settings."""
 
+import inspect
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -41,4 +43,20 @@ class Settings:
         base = presets[checks.choice("preset", preset, presets)]
         for name in changes:
             checks.choice("setting", name, [field.name for field in fields(cls)])
-        return cls(**{**base, **changes})
+        settings = cls(**{**base, **changes})
+        for name, reason in settings.ignored().items():
+            if name in changes and getattr(settings, name) != base.get(name, getattr(cls, name)):
+                warnings.warn(f"The setting {name} has no effect {reason}.", stacklevel=4)
+        return settings
+
+    def ignored(self) -> dict[str, str]:
+        """The settings that the others make irrelevant, each with why, as in ``'with update="pairs"'``."""
+        return {}
+
+    @classmethod
+    def describe(cls) -> str:
+        """Every setting's default and meaning, for an agent's ``help``."""
+        defaults = ", ".join(f"``{field.name}={field.default!r}``" for field in fields(cls))
+        documented = [base for base in cls.__mro__ if "Attributes:" in (base.__doc__ or "")]
+        meanings = [inspect.cleandoc(base.__doc__ or "").partition("Attributes:")[2] for base in documented]
+        return f"Its settings default to {defaults}.\n\nKeyword Args:{''.join(meanings)}"

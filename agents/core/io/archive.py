@@ -12,7 +12,7 @@ import numpy as np
 from agents.core.io.files import PathLike, replacing
 
 FORMAT = "safe-envs agent"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**29
 
 

@@ -78,8 +78,8 @@ def test_a_file_with_a_changed_value_is_refused_or_acts(saved, data, junk):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
-    archive.write(tmp_path / "new.npz", {**archive.read(saved), "format_version": 2})
-    with pytest.raises(SavedFileError, match=r"version 2.*Upgrade"):
+    archive.write(tmp_path / "new.npz", {**archive.read(saved), "format_version": 99})
+    with pytest.raises(SavedFileError, match=r"version 99.*Upgrade"):
         load(tmp_path / "new.npz")
 
 

@@ -1,0 +1,1 @@
+"""The arithmetic that learners share, as pure functions and small classes."""
