@@ -1,4 +1,4 @@
-"""Writing files so that a crash loses nothing, and tables so that text stays text."""
+"""Writing files so that neither a crash nor a second writer loses anything, and tables so that text stays text."""
 
 import csv
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 PathLike = str | os.PathLike[str]
+LOCK_FILE = ".lock"
 
 
 def writable_folder(path: PathLike) -> Path:
@@ -24,6 +25,26 @@ def writable_folder(path: PathLike) -> Path:
             f"Cannot write to the folder {folder}: {error.strerror}. Choose another."
         ) from error
     return folder
+
+
+@contextmanager
+def locked_folder(path: PathLike) -> Iterator[Path]:
+    """Make the folder and be its only writer. The lock ends with the block or the process, however killed.
+
+    Raises:
+        FileExistsError: Another command, or another block in this one, is writing there.
+    """
+    import filelock  # it imports asyncio, which is slow
+
+    folder = writable_folder(path)
+    try:
+        held = filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False)
+    except filelock.Timeout:
+        raise FileExistsError(
+            f"Another command is writing to {folder}. Wait until it ends, or choose another folder."
+        ) from None
+    with held:
+        yield folder
 
 
 @contextmanager
