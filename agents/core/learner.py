@@ -20,10 +20,13 @@ class Plan:
             time limit is as long as the latest ones. None under a budget of seconds.
         margin: How far inside a limit a snapshot has to be for validation to call it safe, in standard
             deviations of one episode's cost. 0 without validation.
+        timesteps: The steps that training can afford; a guess under a budget of episodes, and None under
+            one of seconds.
     """
 
     episodes: int | None
     margin: float
+    timesteps: int | None = None
 
     def aim(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
         """The costs to train towards: inside the limits, and further inside towards the end.
@@ -49,9 +52,13 @@ class Learner(Stateful, ABC):
         self.problem = sampler.problem
         self.rng = rng
 
-    @abstractmethod
     def iteration_episodes(self, plan: Plan) -> int:
         """The most episodes that the next iteration plays. Changes nothing."""
+        raise NotImplementedError("A learner defines iteration_episodes or iteration_steps.")
+
+    def iteration_steps(self, plan: Plan) -> int | None:
+        """The steps of the next iteration, if it plays segments and not whole episodes. Changes nothing."""
+        return None
 
     def begin(self, plan: Plan) -> None:
         """Start a new schedule from the current policy. Not called when a run is resumed."""

@@ -54,7 +54,8 @@ class Meter:
         """The episodes that ``amount`` of the budget pays for, at that length or at the pace so far."""
         if self.budget.unit == "seconds":
             reading = self.reading()
-            return int(amount * reading["episodes"] / reading["seconds"])
+            episodes = reading["episodes"] or reading["timesteps"] / length
+            return int(amount * episodes / reading["seconds"])
         return int(amount // self.budget.price(length))
 
     @contextmanager

@@ -17,6 +17,8 @@ from agents.core.training.validation import Validation
 
 _SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
 _LENGTH_ALLOWANCE = 1.5
+_LENGTH_MEMORY = 0.1
+"""The share of training over which the length of episodes is averaged, where iterations play segments."""
 _EPISODES_IF_UNKNOWN = 5000
 """The size of validation assumed, for the margin alone, under a budget of seconds."""
 
@@ -40,6 +42,7 @@ class Run:
         self._iterations: int = stored["iterations"] if stored else 0
         self._marks_passed: int = stored["marks_passed"] if stored else 0
         self._length: float | None = stored["length"] if stored else None
+        self._recent: list[float] = stored.get("recent", [0, 0]) if stored else [0, 0]
         self._snapshots = [
             policies.decode(snapshot, problem.observation_space, problem.action_space)
             for snapshot in (stored["snapshots"] if stored else [])
@@ -52,9 +55,10 @@ class Run:
 
     def _too_small(self) -> ValueError:
         budget, problem = self.meter.budget, self._learner.problem
-        price = self._learner.iteration_episodes(self.plan) * budget.price(problem.horizon)
+        price = self._iteration_price(problem.horizon)
         least = max(price + self._least_reserve(self._sure_length), price / (1 - self._share) - 1e-9)
-        unknown = budget.unit == "timesteps" and not problem.has_time_limit
+        whole = self._learner.iteration_steps(self.plan) is None
+        unknown = budget.unit == "timesteps" and whole and not problem.has_time_limit
         return ValueError(
             f"total_{budget.unit}={budget.amount:.0f} is too small for one iteration. The least is "
             f"{math.ceil(least)}{f' if episodes run to the cap of {problem.horizon} steps' * unknown}."
@@ -67,7 +71,9 @@ class Run:
         held_out = self._reserve / episode if episode else _EPISODES_IF_UNKNOWN
         longest = price(problem.horizon) if problem.has_time_limit else episode
         winner = validation.winner_episodes(held_out)
+        step = episode / (self._length or problem.horizon)
         return Plan(
+            timesteps=max(int(self._training / step), 0) if step else None,
             episodes=max(int(self._training // longest), 0) if longest else None,
             margin=self._settings.safety / math.sqrt(winner) if self._validates else 0,
         )
@@ -78,13 +84,22 @@ class Run:
             return self._sure_length
         return min(_LENGTH_ALLOWANCE * self._length, self._learner.problem.horizon)
 
+    def _iteration_price(self, length: float) -> float:
+        """What the next iteration takes of the budget, if whole episodes last ``length`` steps."""
+        plan, budget = self.plan, self.meter.budget
+        steps = self._learner.iteration_steps(plan)
+        if steps is None:
+            return self._learner.iteration_episodes(plan) * budget.price(length)
+        if budget.unit == "timesteps":
+            return steps
+        return math.ceil(steps / (self._length or self._learner.problem.horizon))
+
     def can_iterate(self) -> bool:
         """Whether one more iteration is likely to fit."""
         spent, budget = self.meter.spent, self.meter.budget
         if budget.unit == "seconds":
             return self._iterations == 0 or spent + spent / self._iterations <= self._training
-        price = self._learner.iteration_episodes(self.plan) * budget.price(self._likely_length())
-        return spent + price <= self._training
+        return spent + self._iteration_price(self._likely_length()) <= self._training
 
     @property
     def _progress(self) -> float:
@@ -92,16 +107,22 @@ class Run:
 
     def iterate(self) -> dict[str, float] | None:
         """One iteration's columns of the history; None if the budget ran out within it."""
-        before = self.meter.reading()
+        before, progress = self.meter.reading(), self._progress
+        in_segments = self._learner.iteration_steps(self.plan) is not None
         try:
             with self.meter.stopping_at(self._training):
-                row = self._learner.iterate(self.plan, self._progress)
+                row = self._learner.iterate(self.plan, progress)
         except OutOfStepsError:
             if not self._iterations:
                 raise self._too_small() from None
             return None
-        taken = {unit: now - before[unit] for unit, now in self.meter.reading().items()}
-        self._length = taken["timesteps"] / taken["episodes"]
+        now, kept = self.meter.reading(), in_segments * math.exp((progress - self._progress) / _LENGTH_MEMORY)
+        steps, episodes = self._recent = [
+            kept * old + now[unit] - before[unit]
+            for old, unit in zip(self._recent, ("timesteps", "episodes"), strict=True)
+        ]
+        if episodes:
+            self._length = min(steps / episodes, self._learner.problem.horizon)
         self._iterations += 1
         marks_passed = int(np.searchsorted(_SNAPSHOT_TIMES, self._progress))
         chooses = self._validates and self._settings.snapshots
@@ -135,5 +156,6 @@ class Run:
             "iterations": self._iterations,
             "marks_passed": self._marks_passed,
             "length": self._length,
+            "recent": self._recent,
             "snapshots": [policies.encode(snapshot) for snapshot in self._snapshots],
         }
