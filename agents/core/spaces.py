@@ -1,12 +1,15 @@
 """Gymnasium spaces: batches of their elements, flat features, and a form that a file can hold."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+#: The keys and positions that lead to an array within Dicts and Tuples.
+Path = tuple[str | int, ...]
 
 
 def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
@@ -15,7 +18,7 @@ def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
     if isinstance(first, Mapping):
         return {key: map_leaves(function, *(tree[key] for tree in trees)) for key in first}
     if isinstance(first, tuple):
-        return tuple(map_leaves(function, *parts) for parts in zip(*trees, strict=True))
+        return tuple(map_leaves(function, *group) for group in zip(*trees, strict=True))
     return function(*trees)
 
 
@@ -26,52 +29,85 @@ def batch_size(batch: Any) -> int:
     return len(batch)
 
 
-def _parts(space: Space) -> list[tuple[Any, Space]]:
+def parts(space: Space) -> list[tuple[Any, Space]]:
+    """The keys and spaces of a Dict, or the positions and spaces of a Tuple."""
     if isinstance(space, spaces.Dict):
         return list(space.spaces.items())
+    assert isinstance(space, spaces.Tuple)
+    return list(enumerate(space.spaces))
+
+
+def leaves(space: Space, path: Path = ()) -> list[tuple[Path, Space]]:
+    """The spaces within nested Dicts and Tuples, and their paths, in the order of ``flatten``."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return [(path, space)]
+    return [leaf for key, part in parts(space) for leaf in leaves(part, (*path, key))]
+
+
+def assemble(space: Space, values: Iterator[Any]) -> Any:
+    """The dicts and tuples of the space around one value for each of its :func:`leaves`."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(part, values) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
-        return list(enumerate(space.spaces))
-    raise ValueError(
-        f"Observations in {space} cannot be flattened to a fixed number of features. "
-        "Wrap the environment in gymnasium.wrappers.TransformObservation."
-    )
+        return tuple(assemble(part, values) for part in space.spaces)
+    return next(values)
+
+
+def check_actions(space: Space) -> None:
+    """Refuse an action space that is not made of arrays of a fixed size."""
+    found = [leaf for _, leaf in leaves(space)]
+    if not found or not all(isinstance(leaf, _ARRAY_SPACES) and 0 not in leaf.shape for leaf in found):
+        raise ValueError(
+            "Actions must be a Box, Discrete, MultiDiscrete or MultiBinary that is not empty, or Dicts and "
+            f"Tuples of these, not {space}. Wrap the environment in gymnasium.wrappers.TransformAction."
+        )
 
 
 def check_supported(observation_space: Space, action_space: Space) -> None:
     """Refuse spaces for which no policy here can act."""
-    is_real = isinstance(action_space, spaces.Box) and np.issubdtype(action_space.dtype, np.floating)
-    if not (is_real or isinstance(action_space, spaces.Discrete)):
-        raise ValueError(
-            f"Actions must be a Box of floats or Discrete, not {action_space}. "
-            "Wrap the environment in gymnasium.wrappers.TransformAction."
-        )
-    if not isinstance(observation_space, _ARRAY_SPACES):
-        for _, part in _parts(observation_space):
-            check_supported(part, action_space)
+    check_actions(action_space)
+    for _, leaf in leaves(observation_space) or [((), observation_space)]:
+        if not isinstance(leaf, _ARRAY_SPACES):
+            raise ValueError(
+                f"Observations in {leaf} cannot be flattened to a fixed number of features. "
+                "Wrap the environment in gymnasium.wrappers.TransformObservation."
+            )
 
 
-def features(space: Space, batch: Any) -> np.ndarray:
-    """A batch of observations as float32 rows, in the order of ``gymnasium.spaces.flatten``."""
+def feature_dtype(space: Space) -> type[np.floating]:
+    """float32 if it holds every observation in the space exactly, and otherwise float64."""
+    boxes = [leaf for _, leaf in leaves(space) if isinstance(leaf, spaces.Box)]
+    return np.float32 if all(np.can_cast(box.dtype, np.float32) for box in boxes) else np.float64
+
+
+def one_hot_columns(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[np.ndarray, int]:
+    """What to add to each entry of an observation to get the column of its 1, and the number of columns."""
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    return np.cumsum(sizes) - sizes - np.ravel(space.start).astype(np.int64), int(sizes.sum())
+
+
+def features(space: Space, batch: Any, dtype: type[np.floating] = np.float32) -> np.ndarray:
+    """A batch of observations as rows of floats, in the order of ``gymnasium.spaces.flatten``."""
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return np.asarray(batch, dtype=np.float32).reshape(len(batch), -1)
+        return np.asarray(batch, dtype=dtype).reshape(len(batch), -1)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        columns = np.reshape(batch, (len(batch), -1)) - np.ravel(space.start) + np.cumsum(sizes) - sizes
-        one_hot = np.zeros((len(batch), sizes.sum()), dtype=np.float32)
+        offsets, width = one_hot_columns(space)
+        columns = np.asarray(batch, dtype=np.int64).reshape(len(batch), -1) + offsets
+        one_hot = np.zeros((len(batch), width), dtype=dtype)
         np.put_along_axis(one_hot, columns, 1.0, axis=1)
         return one_hot
-    return np.hstack([features(part, batch[key]) for key, part in _parts(space)])
+    return np.hstack([features(part, batch[key], dtype) for key, part in parts(space)])
 
 
 def as_batch(space: Space, observation: Any) -> tuple[Any, bool]:
     """Check one observation or a batch. Returns a batch, and whether it was a single observation."""
     if not isinstance(space, _ARRAY_SPACES):
         try:
-            parts = {key: as_batch(part, observation[key]) for key, part in _parts(space)}
+            found = {key: as_batch(part, observation[key]) for key, part in parts(space)}
         except (KeyError, IndexError, TypeError) as error:
             raise ValueError(f"The observation does not have the parts of {space}.") from error
-        batches = {key: batch for key, (batch, _) in parts.items()}
-        single = all(one for _, one in parts.values())
+        batches = {key: batch for key, (batch, _) in found.items()}
+        single = all(one for _, one in found.values())
         return (batches if isinstance(space, spaces.Dict) else tuple(batches.values())), single
 
     array = np.asarray(observation)
@@ -84,7 +120,8 @@ def as_batch(space: Space, observation: Any) -> tuple[Any, bool]:
         raise ValueError("An observation must hold finite numbers only.")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        if ((array < space.start) | (array >= space.start + sizes) | (array % 1 != 0)).any():
+        index = array.astype(float) - space.start
+        if ((index < 0) | (index >= sizes) | (index % 1 != 0)).any():
             raise ValueError(f"The observation {observation!r} is outside {space}.")
         array = array.astype(np.int64)
     return (array[None] if single else array), single
@@ -95,7 +132,7 @@ def compatible(first: Space, second: Space) -> bool:
     if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
         return first.shape == second.shape
     if isinstance(first, spaces.Dict | spaces.Tuple) and type(first) is type(second):
-        ours, theirs = dict(_parts(first)), dict(_parts(second))
+        ours, theirs = dict(parts(first)), dict(parts(second))
         return ours.keys() == theirs.keys() and all(compatible(ours[key], theirs[key]) for key in ours)
     return first == second
 
@@ -105,13 +142,14 @@ def encode(space: Space) -> dict[str, Any]:
     if isinstance(space, spaces.Box):
         return {"kind": "box", "low": space.low, "high": space.high}
     if isinstance(space, spaces.Discrete):
-        return {"kind": "discrete", "n": int(space.n), "start": int(space.start)}
+        dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
+        return {"kind": "discrete", "n": int(space.n), "start": int(space.start), **dtype}
     if isinstance(space, spaces.MultiDiscrete):
         return {"kind": "multi_discrete", "nvec": space.nvec, "start": space.start}
     if isinstance(space, spaces.MultiBinary):
         return {"kind": "multi_binary", "n": space.n}
     kind = "dict" if isinstance(space, spaces.Dict) else "tuple"
-    return {"kind": kind, "parts": [[key, encode(part)] for key, part in _parts(space)]}
+    return {"kind": kind, "parts": [[key, encode(part)] for key, part in parts(space)]}
 
 
 def decode(stored: Mapping[str, Any]) -> Space:
@@ -120,7 +158,7 @@ def decode(stored: Mapping[str, Any]) -> Space:
         case "box":
             return spaces.Box(stored["low"], stored["high"], dtype=stored["low"].dtype)
         case "discrete":
-            return spaces.Discrete(stored["n"], start=stored["start"])
+            return spaces.Discrete(**{key: value for key, value in stored.items() if key != "kind"})
         case "multi_discrete":
             return spaces.MultiDiscrete(stored["nvec"], stored["nvec"].dtype, start=stored["start"])
         case "multi_binary":

@@ -96,7 +96,7 @@ def test_a_table_samples_its_probabilities():
 
 @pytest.mark.parametrize(
     ("observations", "actions", "words"),
-    [(Text(5), Discrete(2), "flattened"), (Discrete(2), MultiBinary(2), "Box of floats or Discrete")],
+    [(Text(5), Discrete(2), "flattened"), (Discrete(2), Text(2), "TransformAction")],
 )
 def test_spaces_that_no_policy_can_handle_are_refused(observations, actions, words):
     with pytest.raises(ValueError, match=words):

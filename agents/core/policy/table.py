@@ -1,0 +1,71 @@
+"""A policy that looks up its action probabilities by state."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from agents.core.policy.base import Noise, Policy
+from agents.core.policy.distributions import draw
+
+
+@dataclass(frozen=True, eq=False)
+class TablePolicy(Policy):
+    """A table of action probabilities, of shape (states, actions) or (members, states, actions)."""
+
+    observation_space: Discrete
+    action_space: Discrete
+    table: np.ndarray
+
+    def check(self) -> None:
+        """Raise unless this is one whole policy for its spaces. For what was read from a file."""
+        fits = self.table.shape == (self.observation_space.n, self.action_space.n)
+        if not (fits and (self.table >= 0).all() and np.allclose(self.table.sum(axis=1), 1, atol=1e-4)):
+            raise ValueError("its table is not one of probabilities for its spaces")
+
+    @property
+    def members(self) -> int:
+        return len(self.table) if self.table.ndim == 3 else 1
+
+    def take(self, members: np.ndarray) -> "TablePolicy":
+        return replace(self, table=self.table[members]) if self.table.ndim == 3 else self
+
+    @cached_property
+    def _flat(self) -> np.ndarray:
+        return self.table.reshape(-1, self.table.shape[-1])
+
+    @cached_property
+    def _thresholds(self) -> np.ndarray:
+        return np.ascontiguousarray(self._flat.cumsum(axis=1)[:, :-1].T)
+
+    def _rows(self, observations: np.ndarray) -> np.ndarray:
+        start = self.observation_space.start
+        rows = np.subtract(observations, start, dtype=np.int64) if start else observations
+        if self.table.ndim == 2:
+            return rows
+        offsets = np.arange(self.members)[:, None] * self.table.shape[1]
+        return (rows.reshape(self.members, -1) + offsets).ravel()
+
+    def probabilities(self, observations: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
+        """(rows, actions). Allowed actions share 1 in the table's proportions, or equally if it has none."""
+        probabilities = self._flat[self._rows(observations)]
+        if masks is None:
+            return probabilities
+        weights = probabilities * masks
+        weights = np.where(weights.any(axis=1, keepdims=True), weights, masks)
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def choose(
+        self, observations: np.ndarray, noise: Noise | None, masks: np.ndarray | None = None
+    ) -> np.ndarray:
+        if noise is None:
+            probabilities = self.probabilities(observations)
+            return (probabilities if masks is None else np.where(masks, probabilities, -1)).argmax(axis=1)
+        if masks is not None:
+            return draw(self.probabilities(observations, masks), noise.uniform())
+        return (self._thresholds.take(self._rows(observations), axis=1) <= noise.uniform()).sum(axis=0)
+
+    def to_actions(self, raw_actions: np.ndarray) -> np.ndarray:
+        start = self.action_space.start
+        return (raw_actions + start if start else raw_actions).astype(self.action_space.dtype, copy=False)
