@@ -21,7 +21,7 @@ class _Predictor(Policy):
     def begin_episodes(self) -> None:
         self._state, self._first = None, True
 
-    def choose(self, observations: Any, noise: Noise | None) -> np.ndarray:
+    def choose(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> np.ndarray:
         rows = spaces.batch_size(observations)
         actions, self._state = self._model.predict(
             observations,

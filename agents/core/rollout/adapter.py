@@ -1,6 +1,7 @@
-"""A batch of lanes, each of which plays one episode: over a vector environment or over single ones."""
+"""One way to step many sub-environments: those of a vector environment, or single ones in a list."""
 
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
@@ -8,11 +9,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from agents.core.policy import action_layout
 from agents.core.spaces import map_leaves
 
 
 class Step(NamedTuple):
-    """One step of every lane. Where an episode ends, the values are those of its last transition."""
+    """One step of every sub-environment. Where an episode ends, the values are its last transition's."""
 
     observations: Any
     rewards: np.ndarray
@@ -23,11 +25,35 @@ class Step(NamedTuple):
 
 
 class Adapter(Protocol):
-    def reset(self, seeds: list[int]) -> Any:
-        """Start one episode in each lane, and return the observations."""
+    can_restart: bool
+    """Whether :meth:`restart` works. If not, sub-environments start their episodes all together."""
 
-    def step(self, actions: np.ndarray, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
-        """Advance the active lanes. What is returned for the others means nothing."""
+    def reset(self, seeds: list[int]) -> Any:
+        """Start one episode in each sub-environment, and return the observations."""
+
+    def restart(self, which: np.ndarray, seeds: list[int]) -> Any:
+        """Start new episodes where ``which`` is true, from those ``seeds``. Returns all observations."""
+
+    def step(self, actions: Any, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
+        """Advance the active sub-environments. What is returned for the others means nothing."""
+
+    def action_masks(self, which: np.ndarray) -> list[Any]:
+        """The present mask of each sub-environment where ``which`` is true, as the environment gives it."""
+
+
+def read_masks(adapter: Adapter, action_space: gym.Space, active: np.ndarray) -> np.ndarray:
+    """Booleans, (sub-environments, logits): the actions allowed now. An idle sub-environment allows all."""
+    layout = action_layout(action_space)
+    masks = np.ones((len(active), sum(layout.sizes)), dtype=bool)
+    masks[active] = [layout.read_mask(mask) for mask in adapter.action_masks(active)]
+    return masks
+
+
+def _missing_mask() -> ValueError:
+    return ValueError(
+        'Action masks were asked for, but the environment has neither info["action_mask"] at every reset '
+        "and step nor a method action_masks(). Give it one of them, or leave action_masks off."
+    )
 
 
 def missing_cost(key: str) -> ValueError:
@@ -37,14 +63,14 @@ def missing_cost(key: str) -> ValueError:
     )
 
 
-def sub_env_info(infos: Any, lane: int) -> dict[str, Any]:
-    """One lane's ``info`` out of :attr:`Step.infos`."""
+def sub_env_info(infos: Any, env_index: int) -> dict[str, Any]:
+    """One sub-environment's ``info`` out of :attr:`Step.infos`."""
     if isinstance(infos, list):
-        return infos[lane]
+        return infos[env_index]
     own = {
-        key: sub_env_info(value, lane) if isinstance(value, Mapping) else value[lane]
+        key: sub_env_info(value, env_index) if isinstance(value, Mapping) else value[env_index]
         for key, value in infos.items()
-        if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][lane])
+        if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][env_index])
     }
     return own.get("final_info", own)
 
@@ -59,7 +85,7 @@ def takes_seed_lists(env: VectorEnv) -> bool:
 
 
 class VectorAdapter:
-    """Lanes of a vector environment in any autoreset mode. A lane that has finished idles on, unread."""
+    """A vector environment in any autoreset mode. A sub-environment that has finished idles on, unread."""
 
     def __init__(self, env: VectorEnv, seed_lists: bool = True) -> None:
         self.env = env
@@ -67,15 +93,44 @@ class VectorAdapter:
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._ended = np.zeros(env.num_envs, dtype=bool)
         self._cost_kinds: dict[str, bool] = {}
+        # A choice of autoreset modes comes with masked resets. Vector wrappers lose their place in one.
+        self.can_restart = seed_lists and env is env.unwrapped and hasattr(env, "autoreset_mode")
+        self._infos: Any = {}
+        self._restart: tuple[np.ndarray, Any] | None = None
 
     def reset(self, seeds: list[int]) -> Any:
-        self._ended[:] = False
-        return self.env.reset(seed=seeds if self._seed_lists else seeds[0])[0]  # type: ignore[arg-type]
+        self._ended[:], self._restart = False, None
+        observations, self._infos = self.env.reset(seed=seeds if self._seed_lists else seeds[0])  # type: ignore[arg-type]
+        return observations
 
-    def step(self, actions: np.ndarray, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
+    def restart(self, which: np.ndarray, seeds: list[int]) -> Any:
+        self._ended = self._ended & ~which
+        observations, infos = self.env.reset(seed=seeds, options={"reset_mask": which.copy()})  # type: ignore[arg-type]
+        self._restart = which.copy(), infos
+        return observations
+
+    def action_masks(self, which: np.ndarray) -> list[Any]:
+        indices = np.flatnonzero(which)
+        if "action_mask" in self._infos:
+            restarted, first = self._restart or (np.zeros_like(which), None)
+            infos = [sub_env_info(first if restarted[i] else self._infos, i) for i in indices]
+            if not all("action_mask" in info for info in infos):
+                raise _missing_mask()
+            return [info["action_mask"] for info in infos]
+        base: Any = self.env.unwrapped
+        if hasattr(base, "action_masks"):
+            masks = base.action_masks()
+        elif hasattr(base, "call") and all(base.call("has_wrapper_attr", "action_masks")):
+            masks = base.call("action_masks")
+        else:
+            raise _missing_mask()
+        return [masks[i] for i in indices]
+
+    def step(self, actions: Any, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             self.env.reset(options={"reset_mask": self._ended})
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        self._infos, self._restart = infos, None
         if self._mode is not AutoresetMode.NEXT_STEP:
             self._ended = terminated | truncated
         if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
@@ -94,8 +149,12 @@ class VectorAdapter:
 
     def _with_final(self, observations: Any, final: np.ndarray) -> Any:
         observations = map_leaves(np.array, observations)
-        for lane in np.flatnonzero(self._ended):
-            map_leaves(lambda batch, one, lane=lane: batch.__setitem__(lane, one), observations, final[lane])
+        for env_index in np.flatnonzero(self._ended):
+            map_leaves(
+                lambda batch, one, env_index=env_index: batch.__setitem__(env_index, one),
+                observations,
+                final[env_index],
+            )
         return observations
 
     def _cost(self, infos: dict[str, Any], key: str, needed: np.ndarray) -> np.ndarray:
@@ -114,12 +173,15 @@ class VectorAdapter:
 
 
 class ListAdapter:
-    """Lanes of single environments. Only those whose episode goes on are stepped."""
+    """Sub-environments of single environments. Only those whose episode goes on are stepped."""
+
+    can_restart = True
 
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         self._envs = envs
         self._space = envs[0].observation_space
-        self._latest: list[Any] = []
+        self._latest: list[Any] = [None] * len(envs)
+        self._infos: list[Any] = [None] * len(envs)
 
     def _observations(self) -> Any:
         if isinstance(self._space, gym.spaces.Box | gym.spaces.Discrete):
@@ -128,23 +190,43 @@ class ListAdapter:
         return concatenate(self._space, self._latest, empty)
 
     def reset(self, seeds: list[int]) -> Any:
-        self._latest = [env.reset(seed=seed)[0] for env, seed in zip(self._envs, seeds, strict=True)]
+        return self.restart(np.ones(len(seeds), dtype=bool), seeds)
+
+    def restart(self, which: np.ndarray, seeds: list[int]) -> Any:
+        for env_index in np.flatnonzero(which).tolist():
+            self._latest[env_index], info = self._envs[env_index].reset(seed=seeds[env_index])
+            self._infos[env_index] = dict(info)
         return self._observations()
 
-    def step(self, actions: np.ndarray, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
+    def action_masks(self, which: np.ndarray) -> list[Any]:
+        masks = []
+        for env_index in np.flatnonzero(which).tolist():
+            if "action_mask" in self._infos[env_index]:
+                masks.append(self._infos[env_index]["action_mask"])
+            elif self._envs[env_index].has_wrapper_attr("action_masks"):
+                masks.append(self._envs[env_index].get_wrapper_attr("action_masks")())
+            else:
+                raise _missing_mask()
+        return masks
+
+    def step(self, actions: Any, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
         size = len(self._envs)
         rewards, costs = np.zeros(size), [np.zeros(size) for _ in cost_keys]
         terminated, truncated = np.zeros(size, dtype=bool), np.zeros(size, dtype=bool)
         infos: list[dict[str, Any]] = [{}] * size
-        for lane in np.flatnonzero(active).tolist():
-            outcome = self._envs[lane].step(actions[lane])
-            self._latest[lane], rewards[lane], terminated[lane], truncated[lane], info = outcome
-            infos[lane] = dict(info)
+        nested = not isinstance(actions, np.ndarray)
+        for env_index in np.flatnonzero(active).tolist():
+            action = map_leaves(itemgetter(env_index), actions) if nested else actions[env_index]
+            outcome = self._envs[env_index].step(action)
+            self._latest[env_index], rewards[env_index], terminated[env_index], truncated[env_index], info = (
+                outcome
+            )
+            infos[env_index] = self._infos[env_index] = dict(info)
             for key, cost in zip(cost_keys, costs, strict=True):
                 if key not in info:
                     raise missing_cost(key)
                 try:
-                    cost[lane] = info[key]
+                    cost[env_index] = info[key]
                 except (TypeError, ValueError) as error:
                     raise ValueError(f'info["{key}"] must be a number, not {info[key]!r}.') from error
         return Step(self._observations(), rewards, terminated, truncated, costs, infos)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from agents.core.policy import Noise, Policy
-from agents.core.rollout.adapter import Adapter, sub_env_info
+from agents.core.rollout.adapter import Adapter, read_masks, sub_env_info
 from agents.core.spaces import map_leaves
 
 
@@ -25,7 +26,7 @@ class Trajectory:
     """
 
     observations: Any
-    actions: np.ndarray
+    actions: Any
     rewards: np.ndarray
     costs: np.ndarray
     infos: Sequence[dict[str, Any]]
@@ -34,10 +35,10 @@ class Trajectory:
 
 @dataclass(frozen=True)
 class _SubEnvInfos(Sequence):
-    """One lane's infos, taken out of the batched ones only when read."""
+    """One sub-environment's infos, taken out of the batched ones only when read."""
 
     steps: list[Any]
-    lane: int
+    env_index: int
     length: int
 
     def __len__(self) -> int:
@@ -46,8 +47,8 @@ class _SubEnvInfos(Sequence):
     def __getitem__(self, index: Any) -> Any:
         chosen = range(self.length)[index]
         if isinstance(chosen, range):
-            return [sub_env_info(self.steps[step], self.lane) for step in chosen]
-        return sub_env_info(self.steps[chosen], self.lane)
+            return [sub_env_info(self.steps[step], self.env_index) for step in chosen]
+        return sub_env_info(self.steps[chosen], self.env_index)
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Rollouts:
         costs: (T, N) for each ``info`` key that was asked for.
         observations: (T + 1, N, ...) if recorded; ``observations[lengths[i], i]`` is episode i's last.
         raw_actions, actions: (T, N, ...) if recorded; see :class:`Policy`.
-        infos: If recorded, for each episode its batch's infos and its lane in that batch.
+        masks: (T, N, logits) if recorded and masks are in use: the actions that were allowed.
+        infos: If recorded, for each episode its batch's infos and its sub-environment in that batch.
     """
 
     lengths: np.ndarray
@@ -73,6 +75,7 @@ class Rollouts:
     observations: Any = None
     raw_actions: Any = None
     actions: Any = None
+    masks: Any = None
     infos: Any = None
 
     def __len__(self) -> int:
@@ -89,7 +92,7 @@ class Rollouts:
         return [
             Trajectory(
                 observations=map_leaves(lambda x, i=i, n=n: x[: n + 1, i], self.observations),
-                actions=self.actions[:n, i],
+                actions=map_leaves(lambda x, i=i, n=n: x[:n, i], self.actions),
                 rewards=self.rewards[:n, i],
                 costs=costs[:n, i],
                 infos=_SubEnvInfos(*self.infos[i], length=n),  # type: ignore[misc]
@@ -122,7 +125,7 @@ def join(parts: Sequence[Rollouts], keep: int) -> Rollouts:
     fields: dict[str, Any] = {}
     for name in ("lengths", "terminated", "capped"):
         fields[name] = np.concatenate([getattr(part, name) for part in parts])[:keep]
-    for name in ("rewards", "costs", "observations", "raw_actions", "actions"):
+    for name in ("rewards", "costs", "observations", "raw_actions", "actions", "masks"):
         fields[name] = map_leaves(side_by_side, *(getattr(part, name) for part in parts))
     if parts[0].infos is not None:
         fields["infos"] = [info for part in parts for info in part.infos][:keep]
@@ -148,21 +151,24 @@ def play(
     cost_keys: Sequence[str],
     record: bool,
     allowance: float,
+    masked_space: Space | None = None,
 ) -> Rollouts:
-    """Play exactly one episode in each active lane, so that short episodes are not over-sampled.
+    """Play exactly one episode in each active sub-environment, so that short episodes are not over-sampled.
 
     Episodes are capped at ``horizon``, and all of them before the step that would pass ``allowance``.
+    With ``masked_space``, the action space, the policy is given the environment's action masks.
     """
     active = active.copy()
     playing = int(np.count_nonzero(active))
     lengths = np.where(active, horizon, 0)
     terminated = np.zeros(len(seeds), dtype=bool)
-    rewards, costs, infos, all_raw_actions, all_actions = [], [], [], [], []
+    rewards, costs, infos, all_raw_actions, all_actions, all_masks = [], [], [], [], [], []
     observations = batch.reset(seeds)
     seen = [map_leaves(np.array, observations)] if record else []
     policy.begin_episodes()
     for time in range(1, horizon + 1):
-        raw_actions = policy.choose(observations, noise)
+        masks = None if masked_space is None else read_masks(batch, masked_space, active)
+        raw_actions = policy.choose(observations, noise, masks)
         actions = policy.to_actions(raw_actions)
         step = batch.step(actions, active, cost_keys)
         observations = step.observations
@@ -172,6 +178,7 @@ def play(
             seen.append(map_leaves(np.array, observations))
             all_raw_actions.append(raw_actions)
             all_actions.append(actions)
+            all_masks.append(masks)
             infos.append(step.infos)
         allowance -= playing
         ended = ((step.terminated | step.truncated) & active).nonzero()[0]
@@ -189,8 +196,9 @@ def play(
         recorded = {
             "observations": map_leaves(lambda *steps: np.array(steps), *seen),
             "raw_actions": np.array(all_raw_actions),
-            "actions": np.array(all_actions),
-            "infos": [(infos, lane) for lane in range(len(seeds))],
+            "actions": map_leaves(lambda *steps: np.array(steps), *all_actions),
+            "masks": None if masked_space is None else np.array(all_masks),
+            "infos": [(infos, env_index) for env_index in range(len(seeds))],
         }
     by_key = {key: np.array([step[i] for step in costs]) for i, key in enumerate(cost_keys)}
     rollouts = _masked(Rollouts(lengths, terminated, active, np.array(rewards), by_key, **recorded))

@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -76,7 +76,7 @@ class EnvFactory:
     Attributes:
         env: One instance, single or vector, from which spaces and limits are read.
         id, kwargs: What ``gym.make`` needs to build it again; ``id`` is None where nothing can.
-        lanes: The only batch size there is, or None if any can be made.
+        num_envs: The only batch size there is, or None if any can be made.
     """
 
     def __init__(self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None) -> None:
@@ -110,7 +110,8 @@ class EnvFactory:
         adopt(self.env)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EnvFactory, self._given
+        """A worker makes its own environments. It lacks the ids that the user's script registered."""
+        return _remade, (gym.registry.get(str(self.id).rpartition(":")[2]), *self._given)
 
     def _build(self) -> Any:
         env = self._make()  # type: ignore[misc]
@@ -153,7 +154,7 @@ class EnvFactory:
         return works
 
     def batch(self, size: int) -> Adapter:
-        """A batch of ``size`` lanes. Where :attr:`lanes` is set, that is the only size."""
+        """A batch of ``size`` sub-environments. Where :attr:`num_envs` is set, that is the only size."""
         if self._fixed is not None:
             return self._fixed
         if not self.native:
@@ -178,6 +179,12 @@ class EnvFactory:
         for env in [*self._owned, *(batch.env for batch in self._batches.values())]:
             env.close()
         self._owned, self._singles, self._batches = [], [], {}
+
+
+def _remade(spec: EnvSpec | None, *given: Any) -> EnvFactory:
+    if spec is not None:
+        gym.registry[spec.id] = spec
+    return EnvFactory(*given)
 
 
 def recipe_arguments(recipe: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

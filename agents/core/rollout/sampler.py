@@ -1,19 +1,19 @@
 """The one way in which episodes are drawn, and the tally of all that were."""
 
 import math
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import cloudpickle
 import numpy as np
 
 from agents.core.policy import Noise, Policy
 from agents.core.problem import Problem
+from agents.core.rollout.adapter import Adapter
 from agents.core.rollout.episodes import Rollouts, join, play
 from agents.core.rollout.factory import EnvFactory
-from agents.core.rollout.workers import Pool
+from agents.core.rollout.remote import RemoteAdapter
+from agents.core.rollout.workers import Pool, Workers
 
 
 class OutOfStepsError(Exception):
@@ -55,11 +55,25 @@ class Sampler:
         self.factory = factory
         self.problem = problem
         self.tally = tally or Tally()
-        self._pool = pool or Pool()
-        if not self._pool.in_process:
+        self.plays = 0
+        """How often episodes were played, each time on sub-environments that a collector may have had."""
+        self._workers: Workers | None = None
+        if pool is not None and not pool.in_process:
             if factory.num_envs is not None:
                 raise ValueError("workers= needs an environment that can be made again: an id or a factory.")
-            self._shipped = uuid.uuid4().hex, cloudpickle.dumps((factory, problem))
+            self._workers = Workers(pool, factory)
+
+    def adapter(self, size: int) -> Adapter:
+        """``size`` sub-environments, spread over the workers. A native vector form is faster in one piece."""
+        if self._workers is None or self.factory.native:
+            return self.factory.batch(size)
+        return RemoteAdapter(self._workers, size)
+
+    def release(self) -> None:
+        """Let the workers go, until they are needed again."""
+        if self._workers is not None:
+            self.plays += 1
+            self._workers.release()
 
     def run(
         self, policy: Policy, seeds: np.ndarray, *, record: bool = False, deterministic: bool = False
@@ -77,12 +91,13 @@ class Sampler:
             episodes = inverse.reshape(seeds.shape)
         options = distinct, deterministic, record or self.problem.needs_trajectories
         sure_to_fit = seeds.size * self.problem.horizon <= self.tally.allowance
-        if self._pool.in_process or policy.members == 1 or not sure_to_fit:
+        self.plays += 1
+        if self._workers is None or policy.members == 1 or not sure_to_fit:
             rollouts = self._play(policy, episodes, *options)
         else:
-            shares = np.array_split(np.arange(policy.members), min(self._pool.workers, policy.members))
-            calls = [(*self._shipped, policy.take(share), episodes[share], *options) for share in shares]
-            rollouts = join(list(self._pool.map(_play_in_worker, calls)), seeds.size)
+            shares = np.array_split(np.arange(policy.members), min(self._workers.count, policy.members))
+            calls = [(self.problem, policy.take(share), episodes[share], *options) for share in shares]
+            rollouts = join(self._workers.call(_play_in_worker, calls), seeds.size)
         self.tally.add(rollouts)
         return rollouts
 
@@ -103,22 +118,23 @@ class Sampler:
         parts: list[Rollouts] = []
         allowance = self.tally.allowance
         for start in range(0, wanted, size):
-            lanes = np.arange(start, start + size)
-            member, column = np.divmod(lanes % wanted, episodes.shape[1])
+            indices = np.arange(start, start + size)
+            member, column = np.divmod(indices % wanted, episodes.shape[1])
             episode = episodes[member, column]
             noise = Noise(np.random.default_rng([int(seeds[0]), len(seeds)]), len(seeds), episode)
             if min(size, wanted - start) > allowance:
                 self._abandon(parts)
             part = play(
-                self.factory.batch(size),
+                self.adapter(size),
                 policy if size == wanted else policy.take(member),
                 seeds[episode].tolist(),
                 None if deterministic else noise,
-                active=lanes < wanted,
+                active=indices < wanted,
                 horizon=self.problem.horizon,
                 cost_keys=self.problem.cost_keys,
                 record=record,
                 allowance=allowance,
+                masked_space=self.problem.action_space if self.problem.action_masks else None,
             )
             parts.append(part)
             allowance -= part.lengths.sum()
@@ -132,13 +148,5 @@ class Sampler:
         raise OutOfStepsError
 
 
-_worker_samplers: dict[str, Sampler] = {}
-
-
-def _play_in_worker(token: str, shipped: bytes, *arguments: Any) -> Rollouts:
-    """A worker keeps its environments from one iteration to the next, until another agent calls."""
-    if token not in _worker_samplers:
-        while _worker_samplers:
-            _worker_samplers.popitem()[1].factory.close()
-        _worker_samplers[token] = Sampler(*cloudpickle.loads(shipped))
-    return _worker_samplers[token]._play(*arguments)
+def _play_in_worker(factory: EnvFactory, problem: Problem, *arguments: Any) -> Rollouts:
+    return Sampler(factory, problem)._play(*arguments)
