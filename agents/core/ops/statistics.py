@@ -22,12 +22,12 @@ class RunningMoments(Stateful):
         self.variance = (1 - share) * (self.variance + share * offset**2) + share * rows.var(axis=0)
 
     def shift_and_scale(self, least_deviation: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """float32 vectors with which ``(row - shift) * scale`` is standardised; 0 and 1 before any row.
+        """Vectors with which ``(row - shift) * scale`` is standardised; 0 and 1 before any row.
 
         ``least_deviation`` keeps a column that has hardly varied from swamping the others when it does.
         """
         deviation = np.maximum(np.sqrt(self.variance), least_deviation) if self.count else 1 + self.variance
-        return self.mean.astype(np.float32), (1 / deviation).astype(np.float32)
+        return self.mean.copy(), (1 / deviation).astype(np.float32)
 
 
 def moving_magnitude(size: np.ndarray, observed: np.ndarray, rate: float) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from agents.core.policy import action_layout
+from agents.core.policy import ActionLayout
 from agents.core.spaces import map_leaves
 
 
@@ -41,9 +41,8 @@ class Adapter(Protocol):
         """The present mask of each sub-environment where ``which`` is true, as the environment gives it."""
 
 
-def read_masks(adapter: Adapter, action_space: gym.Space, active: np.ndarray) -> np.ndarray:
+def read_masks(adapter: Adapter, layout: ActionLayout, active: np.ndarray) -> np.ndarray:
     """Booleans, (sub-environments, logits): the actions allowed now. An idle sub-environment allows all."""
-    layout = action_layout(action_space)
     masks = np.ones((len(active), sum(layout.sizes)), dtype=bool)
     masks[active] = [layout.read_mask(mask) for mask in adapter.action_masks(active)]
     return masks

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
-from agents.core.policy import Noise, Policy
+from agents.core.policy import ActionLayout, Noise, Policy
 from agents.core.rollout.adapter import Adapter, read_masks, sub_env_info
 from agents.core.spaces import map_leaves
 
@@ -151,12 +150,12 @@ def play(
     cost_keys: Sequence[str],
     record: bool,
     allowance: float,
-    masked_space: Space | None = None,
+    masked: ActionLayout | None = None,
 ) -> Rollouts:
     """Play exactly one episode in each active sub-environment, so that short episodes are not over-sampled.
 
     Episodes are capped at ``horizon``, and all of them before the step that would pass ``allowance``.
-    With ``masked_space``, the action space, the policy is given the environment's action masks.
+    With ``masked``, the layout of the actions, the policy is given the environment's action masks.
     """
     active = active.copy()
     playing = int(np.count_nonzero(active))
@@ -167,7 +166,7 @@ def play(
     seen = [map_leaves(np.array, observations)] if record else []
     policy.begin_episodes()
     for time in range(1, horizon + 1):
-        masks = None if masked_space is None else read_masks(batch, masked_space, active)
+        masks = None if masked is None else read_masks(batch, masked, active)
         raw_actions = policy.choose(observations, noise, masks)
         actions = policy.to_actions(raw_actions)
         step = batch.step(actions, active, cost_keys)
@@ -197,7 +196,7 @@ def play(
             "observations": map_leaves(lambda *steps: np.array(steps), *seen),
             "raw_actions": np.array(all_raw_actions),
             "actions": map_leaves(lambda *steps: np.array(steps), *all_actions),
-            "masks": None if masked_space is None else np.array(all_masks),
+            "masks": None if masked is None else np.array(all_masks),
             "infos": [(infos, env_index) for env_index in range(len(seeds))],
         }
     by_key = {key: np.array([step[i] for step in costs]) for i, key in enumerate(cost_keys)}

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from agents.core.policy import Noise, Policy
+from agents.core.policy import Noise, Policy, action_layout
 from agents.core.problem import Problem
 from agents.core.rollout.adapter import Adapter
 from agents.core.rollout.episodes import Rollouts, join, play
@@ -55,6 +55,10 @@ class Sampler:
         self.factory = factory
         self.problem = problem
         self.tally = tally or Tally()
+        self.masked = action_layout(problem.action_space) if problem.action_masks else None
+        """With action masks, the layout by which they are read."""
+        if self.masked is not None:
+            self.masked.check_maskable()
         self.plays = 0
         """How often episodes were played, each time on sub-environments that a collector may have had."""
         self._workers: Workers | None = None
@@ -134,7 +138,7 @@ class Sampler:
                 cost_keys=self.problem.cost_keys,
                 record=record,
                 allowance=allowance,
-                masked_space=self.problem.action_space if self.problem.action_masks else None,
+                masked=self.masked,
             )
             parts.append(part)
             allowance -= part.lengths.sum()
