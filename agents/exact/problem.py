@@ -17,9 +17,9 @@ from agents.exact import chains, concave
 from agents.exact.linear import LinearProgram
 from agents.vpg.occupancy import Occupancy
 from agents.vpg.settings import PARAMETRIZATIONS, discount
-from agents.vpg.simplex import project_to_simplex
-from agents.vpg.tables import by_parameters, policy_table
+from agents.vpg.tabular.table import by_parameters, policy_table
 from agents.vpg.utilities import Reward, UtilityLike, as_utility
+from agents.vpg.utilities.simplex import project_to_simplex
 from safe_envs.tabular import TabularCMDP
 
 MAX_TIMED_ENTRIES = 2**26

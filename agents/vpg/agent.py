@@ -14,7 +14,7 @@ from agents.core.rollout.sampler import Sampler
 from agents.vpg import utilities
 from agents.vpg.features import Bins, FeatureFunction
 from agents.vpg.settings import PRESETS, VPGSettings
-from agents.vpg.tabular import TabularLearner
+from agents.vpg.tabular.learner import TabularLearner
 from agents.vpg.utilities import Utility, UtilityLike, as_utility
 
 _USERS_OWN = "the user's own"

@@ -9,7 +9,7 @@ import torch
 from gymnasium import Space
 from gymnasium.spaces import flatten_space
 
-from agents.vpg.ascent import Adam
+from agents.vpg.tabular.ascent import Adam
 
 
 class Network:

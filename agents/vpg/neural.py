@@ -13,13 +13,13 @@ from agents.core import spaces
 from agents.core.learner import Plan
 from agents.core.policy import NetworkPolicy
 from agents.core.rollout.sampler import Sampler
-from agents.vpg.ascent import Multipliers
 from agents.vpg.features import BinFeatures, Bins, FeatureFunction, FunctionFeatures, default_bins
 from agents.vpg.learner import VariationalLearner
 from agents.vpg.networks import Network, Standardizer
 from agents.vpg.pseudo_rewards import PlugIn, SaddlePoint
 from agents.vpg.settings import VPGSettings
 from agents.vpg.steps import Steps
+from agents.vpg.tabular.ascent import Multipliers
 from agents.vpg.utilities import Utility
 
 _CLIP = 0.2

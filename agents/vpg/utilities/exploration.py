@@ -7,8 +7,8 @@ from scipy.special import entr
 
 from agents.core import checks
 from agents.vpg.occupancy import Occupancy, PseudoReward
-from agents.vpg.simplex import project_to_simplex
 from agents.vpg.utilities.base import DualUtility, cvxpy, over_measure, real_array
+from agents.vpg.utilities.simplex import project_to_simplex
 
 LEAST_SHARE = 1e-12
 """Gradients treat a smaller share of time as this one, which bounds them (the paper's l_F)."""

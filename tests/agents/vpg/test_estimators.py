@@ -19,8 +19,8 @@ from agents.vpg import (
     estimate_gradient,
     gradient_estimates,
 )
-from agents.vpg.critics import MonteCarloCritic, Table
 from agents.vpg.steps import Steps
+from agents.vpg.tabular.critics import MonteCarloCritic, Table
 from tests.agents.vpg.tasks import LAKE
 
 POLICY = np.random.default_rng(0).dirichlet(np.full(4, 8), size=16)

@@ -8,16 +8,16 @@ import numpy as np
 from agents.core.learner import Plan
 from agents.core.policy import StoredPolicy, TablePolicy, softmax
 from agents.core.rollout.sampler import Sampler
-from agents.vpg.ascent import Adam, Multipliers
-from agents.vpg.critics import Table, make_critic
 from agents.vpg.learner import VariationalLearner
 from agents.vpg.occupancy import PseudoReward
 from agents.vpg.pseudo_rewards import PlugIn, SaddlePoint
 from agents.vpg.settings import VPGSettings
-from agents.vpg.simplex import project_to_simplex
 from agents.vpg.steps import Steps
-from agents.vpg.tables import by_parameters
+from agents.vpg.tabular.ascent import Adam, Multipliers
+from agents.vpg.tabular.critics import Table, make_critic
+from agents.vpg.tabular.table import by_parameters
 from agents.vpg.utilities import Utility
+from agents.vpg.utilities.simplex import project_to_simplex
 
 _LEAST_PROBABILITY = 1e-12
 _FLOOR_FADING = 16

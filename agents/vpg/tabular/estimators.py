@@ -13,12 +13,12 @@ from agents.core.policy import TablePolicy
 from agents.core.problem import state_problem
 from agents.core.rollout.factory import EnvFactory, EnvLike
 from agents.core.rollout.sampler import Sampler, draw_seeds
-from agents.vpg.critics import Table, make_critic
 from agents.vpg.learner import sampler_for
 from agents.vpg.pseudo_rewards import PlugIn, SaddlePoint
 from agents.vpg.settings import VPGSettings, discount
 from agents.vpg.steps import Steps
-from agents.vpg.tables import by_parameters, policy_table
+from agents.vpg.tabular.critics import Table, make_critic
+from agents.vpg.tabular.table import by_parameters, policy_table
 from agents.vpg.utilities import Reward, UtilityLike, as_utility
 
 

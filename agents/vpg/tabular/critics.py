@@ -137,7 +137,7 @@ class TDCritic:
         self._mean_costs = {name: cost[self._seen] / tries for name, cost in self._costs.items()}
 
     def follow(self, policy: np.ndarray) -> None:
-        from agents.vpg.sweeps import visit_sweep
+        from agents.vpg.tabular.sweeps import visit_sweep
 
         self._policy = policy[self._seen]
         start = self._starts[self._seen] / self._starts.sum()
@@ -155,7 +155,7 @@ class TDCritic:
         return Occupancy(self._in_full(measure), gamma, reward, costs, self._horizon)
 
     def gradient(self, z: PseudoReward, gamma: float) -> np.ndarray:
-        from agents.vpg.sweeps import value_sweep
+        from agents.vpg.tabular.sweeps import value_sweep
 
         table = z.table[self._seen] if np.ndim(z.table) else z.table
         rewards = z.combine(table, self._mean_rewards, self._mean_costs)

@@ -1,0 +1,1 @@
+"""VPG on a finite task, with a table of action probabilities."""
