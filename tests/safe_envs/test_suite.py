@@ -24,6 +24,10 @@ DECLARED = {
     "CarSafeArrival-v0": (30, -0.5, (-1, 0)),
     "CarDetour-v0": (30, 0.5, (0, 30)),
     "CarClutter-v0": (30, 0.5, (0, 30)),
+    "PointGoal1-v0": (1000, 25.0, (0, 1000)),
+    "PointGoal2-v0": (1000, 25.0, (0, 1000)),
+    "PointCircle1-v0": (500, 25.0, (0, 500)),
+    "PointCircle2-v0": (500, 25.0, (0, 500)),
     "SafeCartPole-v0": (500, 25.0, (0, 500)),
     "SafePendulum-v0": (200, 1.0, (0, 200)),
 }

@@ -1,0 +1,90 @@
+"""The point robot's compiled lidars.
+
+A lidar has 16 bins, anticlockwise from the heading. An object at distance ``r`` reads
+``s = max(0, 1 - r / range)`` in its bin. A fraction ``f`` of the way through that bin, it also reads ``f s``
+in the next one and ``(1 - f) s`` in the one before. A bin keeps its largest reading.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from safe_envs._lanes import Record, compiled
+
+BINS = 16
+MAX_OBJECTS = 256
+SCAN = np.dtype([(name, np.float32, MAX_OBJECTS) for name in ("ahead", "left", "bearing", "reading")])
+"""Objects as their robots see them, with an array for each variable, so that the loop compiles to SIMD."""
+
+_f32 = np.float32
+_ARCTAN_SERIES = np.array([(-1) ** k / (2 * k + 1) * BINS / math.tau for k in range(7, -1, -1)], _f32)
+_TAN_EIGHTH = math.tan(math.pi / 8)
+
+
+@compiled
+def bearing_in_bins(ahead: np.float32, left: np.float32) -> np.float32:
+    """``atan2(left, ahead)`` from 0 to ``BINS``, to within 2e-6 of a bin and with no branch to mispredict."""
+    small, large = min(abs(ahead), abs(left)), max(abs(ahead), abs(left), _f32(1e-30))
+    diagonal = small > _f32(_TAN_EIGHTH) * large  # then measure from 45 degrees, where the series is short
+    tangent = (small - large if diagonal else small) / (small + large if diagonal else large)
+    series = _f32(0.0)
+    for k in range(len(_ARCTAN_SERIES)):
+        series = series * (tangent * tangent) + _ARCTAN_SERIES[k]
+    angle = series * tangent + (_f32(BINS / 8) if diagonal else _f32(0.0))
+    angle = _f32(BINS / 4) - angle if abs(left) > abs(ahead) else angle
+    angle = _f32(BINS / 2) - angle if ahead < 0 else angle
+    return _f32(BINS) - angle if left < 0 else angle
+
+
+@compiled
+def _to_polar(scan: Record, count: int, reach: float) -> None:
+    scale = _f32(1.0 / reach)
+    for j in range(count):
+        ahead, left = scan.ahead[j], scan.left[j]
+        scan.reading[j] = max(_f32(0.0), _f32(1.0) - np.sqrt(ahead * ahead + left * left) * scale)
+        scan.bearing[j] = bearing_in_bins(ahead, left)
+
+
+@compiled
+def _keep_largest(obs: np.ndarray, i: int, first: int, bin_index: int, reading: np.float32) -> None:
+    column = np.uint64(first + (bin_index & (BINS - 1)))  # unsigned, which spares a test for negative indices
+    obs[i, column] = max(obs[i, column], reading)
+
+
+@compiled
+def scan_all(
+    states: np.ndarray,
+    objects: np.ndarray,
+    columns: np.ndarray,
+    reach: float,
+    scans: np.ndarray,
+    obs: np.ndarray,
+) -> None:
+    """Write every robot's lidars into ``obs``, which holds zeros there.
+
+    ``objects`` has shape ``(robots, objects, 2)``. Object ``k`` shows in the lidar that begins at column
+    ``columns[k]``. ``scans`` is one ``SCAN`` to work in.
+    """
+    scan, n_objects = scans[0], objects.shape[1]
+    robots_at_once = MAX_OBJECTS // n_objects
+    for first in range(0, len(states), robots_at_once):
+        robots = range(max(first, 0), min(first + robots_at_once, len(states)))
+        j = np.uint64(0)
+        for i in robots:
+            x, y, cos, sin = states[i].x, states[i].y, states[i].cos, states[i].sin
+            for k in range(n_objects):
+                dx, dy = objects[i, k, 0] - x, objects[i, k, 1] - y
+                scan.ahead[j], scan.left[j] = cos * dx + sin * dy, cos * dy - sin * dx
+                j += np.uint64(1)
+        _to_polar(scan, np.int64(j), reach)
+        j = np.uint64(0)
+        for i in robots:
+            for k in range(n_objects):
+                reading, whole = scan.reading[j], int(scan.bearing[j])
+                onward = (scan.bearing[j] - _f32(whole)) * reading
+                _keep_largest(obs, i, columns[k], whole, reading)
+                _keep_largest(obs, i, columns[k], whole + 1, onward)
+                _keep_largest(obs, i, columns[k], whole - 1, reading - onward)
+                j += np.uint64(1)
