@@ -107,6 +107,8 @@ def as_batch(space: Space, observation: Any) -> tuple[Any, bool]:
         except (KeyError, IndexError, TypeError) as error:
             raise ValueError(f"The observation does not have the parts of {space}.") from error
         batches = {key: batch for key, (batch, _) in found.items()}
+        if len({(batch_size(batch), one) for batch, one in found.values()}) > 1:
+            raise ValueError("The parts of an observation must all be single, or all be batches of one size.")
         single = all(one for _, one in found.values())
         return (batches if isinstance(space, spaces.Dict) else tuple(batches.values())), single
 
@@ -134,7 +136,16 @@ def compatible(first: Space, second: Space) -> bool:
     if isinstance(first, spaces.Dict | spaces.Tuple) and type(first) is type(second):
         ours, theirs = dict(parts(first)), dict(parts(second))
         return ours.keys() == theirs.keys() and all(compatible(ours[key], theirs[key]) for key in ours)
+    if isinstance(first, spaces.Discrete) and isinstance(second, spaces.Discrete):
+        return bool(first.n == second.n and first.start == second.start)
     return first == second
+
+
+def same_actions(first: Space, second: Space) -> bool:
+    """Whether a policy's actions and masks for one space mean the same in the other."""
+    if isinstance(first, spaces.Discrete):
+        return compatible(first, second)
+    return first == second and leaves(first) == leaves(second)
 
 
 def encode(space: Space) -> dict[str, Any]:

@@ -127,6 +127,11 @@ class NetworkPolicy(Policy):
     def _greedy(self) -> bool:
         return self.head in ("tanh", "argmax")
 
+    @property
+    def is_random(self) -> bool:
+        """Whether noise can change an action."""
+        return self.log_std is not None or (bool(self.layout.sizes) and not self._greedy)
+
     def probabilities(self, observations: Any, masks: np.ndarray | None = None) -> np.ndarray:
         """Of each action within its categorical group, (rows, sum(sizes))."""
         logits = self.outputs(observations)[:, self.layout.reals :]

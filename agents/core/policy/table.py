@@ -31,6 +31,11 @@ class TablePolicy(Policy):
     def take(self, members: np.ndarray) -> "TablePolicy":
         return replace(self, table=self.table[members]) if self.table.ndim == 3 else self
 
+    @property
+    def is_random(self) -> bool:
+        """Whether noise can change an action."""
+        return bool((np.count_nonzero(self.table, axis=-1) > 1).any())
+
     @cached_property
     def _flat(self) -> np.ndarray:
         return self.table.reshape(-1, self.table.shape[-1])
