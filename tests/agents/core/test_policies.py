@@ -1,32 +1,14 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple, flatten
-from gymnasium.vector.utils import batch_space, iterate
+from gymnasium.spaces import Box, Dict, Discrete, Text, flatten
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agents import CCE, load
 from agents.core import spaces
 from agents.core.policy import NetworkPolicy, Noise, TablePolicy
-
-leaves = st.sampled_from(
-    [
-        Box(-1, 1, (2, 3)),
-        Box(0, 9, (), np.int64),
-        Discrete(3, start=-1),
-        MultiBinary(2),
-        MultiDiscrete([2, 3], start=[1, 0]),
-    ]
-)
-nested = st.recursive(
-    leaves,
-    lambda inner: (
-        st.lists(inner, min_size=1, max_size=3).map(Tuple)
-        | st.dictionaries(st.sampled_from("cab"), inner, min_size=1).map(Dict)
-    ),
-    max_leaves=4,
-)
+from tests.agents.core.strategies import any_space, batch_of, rows_of
 
 
 class Anything(gym.Env):
@@ -42,14 +24,12 @@ class Anything(gym.Env):
         return self.observation_space.sample(), float(np.sum(action)), True, False, {}
 
 
-@given(nested)
+@given(any_space)
 def test_features_equal_gymnasiums_flatten(space):
-    batched = batch_space(space, 4)
-    batched.seed(0)
-    batch = batched.sample()
-    expected = [flatten(space, one) for one in iterate(batched, batch)]
-    np.testing.assert_allclose(spaces.features(space, batch), expected)
-    assert spaces.decode(spaces.encode(space)) == space
+    batch = batch_of(space, 4)
+    expected = [flatten(space, one) for one in rows_of(space, batch)]
+    np.testing.assert_array_equal(spaces.features(space, batch, np.float64), expected)
+    assert spaces.same_actions(spaces.decode(spaces.encode(space)), space)
 
 
 ACTIONS = [
@@ -59,7 +39,7 @@ ACTIONS = [
 ]
 
 
-@given(space=nested, actions=st.sampled_from(ACTIONS))
+@given(space=any_space, actions=st.sampled_from(ACTIONS))
 def test_any_supported_spaces_train_predict_and_reload(tmp_path_factory, space, actions):
     agent = CCE(Anything(space, actions), seed=0, population=4, normalize_observations=True).learn(
         total_episodes=8
@@ -70,7 +50,7 @@ def test_any_supported_spaces_train_predict_and_reload(tmp_path_factory, space, 
     action = agent.predict(observation, deterministic=True)[0]
     assert actions.contains(action)
     np.testing.assert_array_equal(load(path).predict(observation, deterministic=True)[0], action)
-    assert agent.predict(batch_space(space, 3).sample())[0].shape == (3, *actions.shape)
+    assert agent.predict(batch_of(space, 3))[0].shape == (3, *actions.shape)
 
 
 def test_a_population_acts_as_its_members_do_alone():
@@ -116,3 +96,22 @@ def test_spaces_that_no_policy_can_handle_are_refused(observations, actions, wor
 def test_predict_refuses_a_bad_observation(env, observation, words):
     with pytest.raises(ValueError, match=words):
         CCE(env, seed=0).predict(observation)
+
+
+def test_predict_refuses_parts_of_different_batch_sizes():
+    agent = CCE(Anything(Dict(a=Discrete(2), b=Discrete(2)), Discrete(2)), seed=0)
+    with pytest.raises(ValueError, match="batches of one size"):
+        agent.predict({"a": 0, "b": [0, 1]})
+
+
+def test_a_file_without_the_dtype_of_its_discrete_takes_the_environments(tmp_path):
+    CCE(Anything(Discrete(2), Discrete(3)), seed=0).save(tmp_path / "agent.npz")
+    env = Anything(Discrete(2, dtype=np.int32), Discrete(3, dtype=np.int32))
+    agent = load(tmp_path / "agent.npz", env=env)
+    assert agent.predict(0)[0].dtype == np.int32
+    agent.learn(total_episodes=400)
+
+
+def test_the_order_of_a_dict_of_actions_matters_since_flat_masks_follow_it():
+    parts = [("a", Discrete(2)), ("b", Discrete(2))]
+    assert not spaces.same_actions(Dict(parts), Dict(parts[::-1]))
