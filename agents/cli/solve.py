@@ -1,4 +1,4 @@
-"""``safe-envs solve``: the exact optimum of a finite task."""
+"""``safe-envs solve``: the exact optimum of a finite task, or the car's approximate one."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +18,7 @@ def _number_or_none(option: str, text: str) -> float | None:
 
 
 def solve(
-    env_id: Annotated[str, typer.Argument(metavar="ID", help="A lake, or any environment with a P table.")],
+    env_id: Annotated[str, typer.Argument(metavar="ID", help="A lake, a task with a P table, or a car.")],
     map_file: Annotated[Path | None, typer.Option("--map", help="A text file with your own lake.")] = None,
     cost_limit: Annotated[
         str | None,
@@ -43,9 +43,10 @@ def solve(
     env_kwarg: EnvKwargs = None,
     as_json: Json = False,
 ) -> None:
-    """Compute the best policy of a finite task exactly, within its cost limit."""
+    """Compute the best policy of a finite task exactly, or of the car roughly, within its cost limit."""
     import safe_envs
     from agents.exact import Problem
+    from agents.exact.car import is_car_task
     from agents.vpg import Entropy
 
     env_kwargs = parse_pairs(env_kwarg)
@@ -61,6 +62,11 @@ def solve(
         for name, text in (("cost_limit", cost_limit), ("horizon", horizon))
         if text is not None
     }
+    if is_car_task(env_id, env_kwargs):
+        if entropy or plot or frontier or gamma is not None or cost_gamma != 1 or horizon:
+            raise ValueError("For the car, solve takes --cost-limit, --env-kwarg and --json alone.")
+        _solve_car(env_id, env_kwargs, given, as_json)
+        return
     utility = Entropy() if entropy else None
     problem = Problem(env_id, utility, gamma=gamma, cost_gamma=cost_gamma, env_kwargs=env_kwargs, **given)
     curve = [] if frontier is None else problem.frontier(frontier)
@@ -81,6 +87,19 @@ def solve(
         ["", *("entropy" if name == "value" else name for name in names)],
         ([label, *map(_shown, row.values())] for label, row in zip(labels, rows_of_figures, strict=True)),
     )
+
+
+def _solve_car(env_id: str, env_kwargs: dict[str, Any], given: dict[str, Any], as_json: bool) -> None:
+    from agents.exact import car_ceiling
+
+    ceiling = car_ceiling(env_id, env_kwargs=env_kwargs)
+    limit = given.get("cost_limit", ceiling.cost_limit)
+    figures = {"limit": limit, **ceiling.at(limit)._asdict()}
+    if as_json:
+        print_json({"env": env_id, "approximate": True, **figures})
+        return
+    print(f"{env_id}: dynamic programming on a grid, for a policy that sees the whole pose")
+    print_table(["", *figures], [["approximate optimum", *map(_shown, figures.values())]])
 
 
 def _shown(value: float | None) -> str:

@@ -1,13 +1,16 @@
-"""Exact answers on a finite task: a policy's value and gradient, the optimum, and plots of a lake."""
+"""Exact values, gradients and optima on a finite task, plots of a lake, and the car's approximate optimum."""
 
+from agents.exact.car import CarCeiling, car_ceiling
 from agents.exact.linear import InfeasibleLimitError
 from agents.exact.plots import plot_map, plot_occupancy, plot_policy, plot_pseudo_reward
 from agents.exact.problem import Outcome, Problem
 
 __all__ = [
+    "CarCeiling",
     "InfeasibleLimitError",
     "Outcome",
     "Problem",
+    "car_ceiling",
     "plot_map",
     "plot_occupancy",
     "plot_policy",

@@ -91,12 +91,12 @@ class LinearProgram:
             of_cost = chains.measure(model, policy, self.cost_gamma, self.horizon)
         return _Vertex(policy, float(np.vdot(of_reward, rewards)), float(np.vdot(of_cost, model.costs)))
 
-    def _backward_induction(self, rewards: np.ndarray, fines: np.ndarray, horizon: int) -> np.ndarray:
+    def _backward_induction(self, rewards: np.ndarray, penalties: np.ndarray, horizon: int) -> np.ndarray:
         states = np.arange(self.model.n_states)
         policy, values = np.zeros((horizon, *rewards.shape), dtype=bool), np.zeros(len(states))
         for time in reversed(range(horizon)):
-            paid = self.gamma**time * rewards - self.cost_gamma**time * fines
-            q = chains.backup(self.model, paid, values, 1.0)
+            gains = self.gamma**time * rewards - self.cost_gamma**time * penalties
+            q = chains.backup(self.model, gains, values, 1.0)
             best = q.argmax(axis=1)
             policy[time, states, best], values = True, q[states, best]
         return policy

@@ -2,46 +2,54 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numba import njit
 
+_NEVER = 1e-280
+"""A smaller chance counts as 0. Arithmetic on subnormal numbers is many times slower."""
 
-def _compiled(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    kernel = njit(function)
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, and keep the machine code on disk where that is possible."""
+    kernel = njit(function, error_model="numpy", forceinline=True)
     with suppress(RuntimeError):  # there is no folder that takes a cache
         kernel.enable_caching()
     return kernel
 
 
-@_compiled
+@compiled
 def visit_sweep(
     start: np.ndarray,
     policy: np.ndarray,
     pairs: np.ndarray,
     targets: np.ndarray,
-    odds: np.ndarray,
+    chances: np.ndarray,
     steps: int,
 ) -> np.ndarray:
     """(steps, states): the chance of acting in each state at each time."""
     sources = pairs // policy.shape[1]
-    flows = policy.ravel()[pairs] * odds
+    flows = policy.ravel()[pairs] * chances
     visits = np.zeros((steps, len(start)))
     visits[0] = start
     for time in range(1, steps):
         before, now = visits[time - 1], visits[time]
         for edge in range(len(pairs)):
             now[targets[edge]] += before[sources[edge]] * flows[edge]
+        for state in range(len(now)):
+            if now[state] < _NEVER:
+                now[state] = 0.0
     return visits
 
 
-@_compiled
+@compiled
 def value_sweep(
     visits: np.ndarray,
     policy: np.ndarray,
     pairs: np.ndarray,
     targets: np.ndarray,
-    odds: np.ndarray,
+    chances: np.ndarray,
     rewards: np.ndarray,
     gamma: float,
 ) -> np.ndarray:
@@ -53,7 +61,7 @@ def value_sweep(
         for pair in range(len(flat_q)):
             flat_q[pair] = flat_rewards[pair]
         for edge in range(len(pairs)):
-            flat_q[pairs[edge]] += gamma * odds[edge] * values[targets[edge]]
+            flat_q[pairs[edge]] += gamma * chances[edge] * values[targets[edge]]
         discount = gamma**time
         for state in range(states):
             values[state] = 0.0
