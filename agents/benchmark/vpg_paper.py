@@ -2,7 +2,8 @@
 
 Everything runs on the 4x4 lake with gamma 0.95. Gradients and policies are judged exactly, where the paper
 uses further samples. The paper steps after every episode; here a step averages a batch, and the step size
-is the paper's times the batch.
+is the paper's times the batch. Every claim about the paper's method is judged with Q from Monte Carlo returns
+and no baseline. VPG's default, which counts transitions and plugs in the gradient, is shown beside it.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ LAKE, GAMMA = "CostlyFrozenLake-v0", 0.95
 BUDGET = 40.0
 """The barrier's C, which the paper does not give. At 40 the four betas have four different optima."""
 BETAS = (0, 1, 2, 4)
+ALGORITHM_1: dict[str, Any] = {"estimator": "saddle_point", "critic": "monte_carlo", "baseline": False}
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
 _DASHES = ("-", "--", "-.", (0, (4, 1, 1, 1, 1, 1)))
@@ -137,8 +139,11 @@ class _Study:
 
 def _gradient_figure(study: _Study) -> None:
     episodes = study.episodes(100_000)
-    ours = {name: study.repeat(estimation_curve, u, episodes) for name, u in smooth_utilities().items()}
-    reinforce = study.repeat(estimation_curve, Reward(), episodes, critic="monte_carlo", baseline=False)
+    ours = {
+        name: study.repeat(estimation_curve, utility, episodes, **ALGORITHM_1)
+        for name, utility in smooth_utilities().items()
+    }
+    reinforce = study.repeat(estimation_curve, Reward(), episodes, **ALGORITHM_1)
     groups = {**ours, "reward (REINFORCE)": reinforce}
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
@@ -150,12 +155,12 @@ def _gradient_figure(study: _Study) -> None:
     left.set(xscale="log", ylim=(0, 1.02))
     right.set(xscale="log", yscale="log")
     figure.legend(*right.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
-    caption = "Figure 1. Algorithm 1, with Q from temporal differences, and REINFORCE, at the uniform policy."
+    caption = "Figure 1. Algorithm 1, with Q from Monte Carlo returns, and REINFORCE, at the uniform policy."
     study.save("figure-1-gradient", figure, caption, groups)
 
     cosines = {name: _last(curves, "cosine") for name, curves in groups.items()}
     study.claim(
-        "Algorithm 1's estimate comes to a cosine near 1 (0.99 or more) for entropy, KL and the barrier.",
+        "Algorithm 1's Monte Carlo estimate comes to a cosine near 1 (0.99) for entropy, KL and the barrier.",
         min(cosines[name] for name in ours) >= 0.99,
         f"After {episodes:,} episodes: " + ", ".join(f"{name} {x:.4f}" for name, x in cosines.items()) + ".",
     )
@@ -172,7 +177,7 @@ def _entropy_figure(study: _Study) -> None:
     paper: dict[str, Any] = {"preset": "paper", "batch_episodes": 100, "step_size": 100 * 0.001}
     groups = {
         "paper's ascent": study.repeat(_learning_curve, problem, episodes, **paper),
-        "default agent": study.repeat(_learning_curve, problem, episodes),
+        "model-based default": study.repeat(_learning_curve, problem, episodes),
     }
     uniform, best = problem.evaluate(), problem.solve()
     ascended, default = (_typical_policy(curves) for curves in groups.values())
@@ -188,7 +193,7 @@ def _entropy_figure(study: _Study) -> None:
     for name, title, policy in (
         ("uniform", "Uniform policy", None),
         ("paper", "Paper's ascent", ascended),
-        ("default", "Default agent", default),
+        ("default", "Model-based default", default),
         ("best", "Optimum", best.policy),
     ):
         plot_occupancy(problem, policy, axes[name], top=0.3).set_title(title)
@@ -229,7 +234,7 @@ def _barrier_figure(study: _Study) -> None:
     optima = [problem.solve() for problem in problems.values()]
     variants: dict[str, dict[str, Any]] = {
         "paper's ascent": {"preset": "paper", "batch_episodes": 10, "step_size": 10 * 0.1},
-        "default agent": {},
+        "model-based default": {},
     }
     figure = Figure(figsize=(12, 5.8), layout="constrained")
     everything: dict[str, list[Curve]] = {}
@@ -279,7 +284,7 @@ def _barrier_claims(
 
 def _monte_carlo_figure(study: _Study) -> None:
     episodes = study.episodes(100_000)
-    brute: dict[str, Any] = {"estimator": "plug_in", "critic": "monte_carlo", "baseline": False}
+    brute = ALGORITHM_1 | {"estimator": "plug_in"}
     groups = {"entropy": study.repeat(estimation_curve, Entropy(), episodes, **brute)}
 
     figure = Figure(figsize=(9, 3.2), layout="constrained")
