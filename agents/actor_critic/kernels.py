@@ -1,0 +1,157 @@
+"""The compiled loops between the matrix products. Arrays are float32, a row for each sample, changed in place."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_ZERO, _ONE, _HALF = np.float32(0), np.float32(1), np.float32(0.5)
+_IMPOSSIBLE = np.float32(-1e4)
+"""The log probability of a masked action: its exponential is 0, and 0 times it is no NaN."""
+
+
+def _compiled(function: _Function) -> _Function:
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # there is nowhere to write the machine code
+        return numba.njit(function, **options)
+
+
+@_compiled
+def add_bias(values: np.ndarray, bias: np.ndarray, least: np.float32) -> None:
+    """``max(values + bias, least)``: a ReLU if ``least`` is 0."""
+    for i in range(values.shape[0]):
+        for j in range(values.shape[1]):
+            value = values[i, j] + bias[j]
+            values[i, j] = least if value < least else value
+
+
+@_compiled
+def through_activation(gradient: np.ndarray, outputs: np.ndarray, relu: bool, total: np.ndarray) -> None:
+    """Take ``gradient`` back through a ReLU or a tanh that gave ``outputs``, and sum its rows in ``total``."""
+    total[:] = 0
+    for i in range(gradient.shape[0]):
+        for j in range(gradient.shape[1]):
+            output = outputs[i, j]
+            slope = (_ONE if output > 0 else _ZERO) if relu else _ONE - output * output
+            gradient[i, j] *= slope
+            total[j] += gradient[i, j]
+
+
+@_compiled
+def adam(
+    parameters: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, step: int, rate: float
+) -> None:
+    """The ``step``-th step of Adam (Kingma and Ba, 2015) up the gradient, with the usual betas."""
+    size = np.float32(rate / (1 - 0.9**step))
+    correction = np.float32(1 / (1 - 0.999**step))
+    for i in range(len(parameters)):
+        slope = gradient[i]
+        first = np.float32(0.9) * mean[i] + np.float32(0.1) * slope
+        # The moments of a dead unit would decay to subnormal numbers, which are a hundred times slower.
+        mean[i] = first if abs(first) > np.float32(1e-20) else _ZERO
+        square[i] = np.float32(0.999) * square[i] + np.float32(0.001) * slope * slope + np.float32(1e-30)
+        parameters[i] += size * mean[i] / (np.sqrt(square[i] * correction) + np.float32(1e-6))
+
+
+@_compiled
+def log_likelihoods(
+    outputs: np.ndarray,
+    log_std: np.ndarray,
+    squashed: np.ndarray,
+    edges: np.ndarray,
+    masks: np.ndarray,
+    actions: np.ndarray,
+) -> np.ndarray:
+    """Of the raw ``actions``, up to a constant. ``outputs`` become the means and the log probabilities.
+
+    Categorical group ``g`` has the columns from ``edges[g]`` to ``edges[g + 1]``. ``masks`` may have no rows.
+    """
+    rows, reals = len(outputs), len(log_std)
+    result = np.zeros(rows, dtype=np.float32)
+    for j in range(reals):
+        precision = np.exp(-log_std[j])
+        for i in range(rows):
+            if squashed[j]:
+                outputs[i, j] = math.tanh(outputs[i, j])
+            distance = (actions[i, j] - outputs[i, j]) * precision
+            result[i] -= _HALF * distance * distance + log_std[j]
+    for group in range(len(edges) - 1):
+        first, end = edges[group], edges[group + 1]
+        for i in range(rows):
+            largest, total = np.float32(-np.inf), _ZERO
+            for j in range(first, end):
+                if len(masks) and not masks[i, j - reals]:
+                    outputs[i, j] = -np.inf
+                largest = max(largest, outputs[i, j])
+            for j in range(first, end):
+                total += np.exp(outputs[i, j] - largest)
+            offset = largest + np.log(total)
+            for j in range(first, end):
+                outputs[i, j] = max(outputs[i, j] - offset, _IMPOSSIBLE)
+            result[i] += outputs[i, first + int(actions[i, reals + group])]
+    return result
+
+
+@_compiled
+def divergences(new: np.ndarray, log_std: np.ndarray, old: np.ndarray, old_log_std: np.ndarray) -> np.ndarray:
+    """``KL(new || old)`` of each row, both as :func:`log_likelihoods` leaves them."""
+    result = np.zeros(len(new), dtype=np.float32)
+    for j in range(len(log_std)):
+        change, precision = log_std[j] - old_log_std[j], np.exp(-old_log_std[j])
+        spread = _HALF * (np.exp(change + change) - _ONE) - change
+        for i in range(len(new)):
+            distance = (new[i, j] - old[i, j]) * precision
+            result[i] += spread + _HALF * distance * distance
+    for i in range(len(new)):
+        for j in range(len(log_std), new.shape[1]):
+            result[i] += np.exp(new[i, j]) * (new[i, j] - old[i, j])
+    return result
+
+
+@_compiled
+def output_gradient(
+    new: np.ndarray,
+    log_std: np.ndarray,
+    old: np.ndarray,
+    old_log_std: np.ndarray,
+    squashed: np.ndarray,
+    edges: np.ndarray,
+    actions: np.ndarray,
+    by_likelihood: np.ndarray,
+    by_kl: np.ndarray,
+    by_entropy: np.float32,
+    log_std_gradient: np.ndarray,
+) -> np.ndarray:
+    """The gradient by the network's outputs, and by ``log_std``, of the mean over rows of
+
+    ``by_likelihood * log pi(action) + by_kl * KL(new || old) + by_entropy * entropy``.
+    """
+    rows, reals = len(new), len(log_std)
+    gradient, share = np.empty_like(new), np.float32(1 / rows)
+    for j in range(reals):
+        precision, old_precision = np.exp(-log_std[j]), np.exp(-old_log_std[j] - old_log_std[j])
+        widening, total = old_precision / (precision * precision) - _ONE, _ZERO
+        for i in range(rows):
+            distance = (actions[i, j] - new[i, j]) * precision
+            slope = by_likelihood[i] * distance * precision + by_kl[i] * (new[i, j] - old[i, j]) * old_precision
+            gradient[i, j] = share * slope * (_ONE - new[i, j] * new[i, j] if squashed[j] else _ONE)
+            total += by_likelihood[i] * (distance * distance - _ONE) + by_kl[i] * widening
+        log_std_gradient[j] = share * total + by_entropy
+    for group in range(len(edges) - 1):
+        first, end = edges[group], edges[group + 1]
+        for i in range(rows):
+            mean = _ZERO
+            for j in range(first, end):
+                # Tiny probabilities count as 0, so that no subnormal number enters a matrix product.
+                gradient[i, j] = np.exp(new[i, j]) if new[i, j] > -30 else _ZERO
+                mean += gradient[i, j] * (by_kl[i] * (new[i, j] - old[i, j]) - by_entropy * new[i, j])
+            for j in range(first, end):
+                own = by_kl[i] * (new[i, j] - old[i, j]) - by_entropy * new[i, j]
+                gradient[i, j] *= share * (own - mean - by_likelihood[i])
+            gradient[i, first + int(actions[i, reals + group])] += share * by_likelihood[i]
+    return gradient

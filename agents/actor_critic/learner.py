@@ -1,0 +1,261 @@
+"""One iteration: collect a segment, estimate advantages, move the multipliers, ascend a surrogate."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import flatdim
+from threadpoolctl import ThreadpoolController
+
+from agents.actor_critic.actor import Actor, Batch, Minibatch, Slopes
+from agents.actor_critic.costs import CostEstimator, Excess
+from agents.actor_critic.critic import Critic
+from agents.actor_critic.settings import Schedule, schedule
+from agents.core import policy as policies
+from agents.core import spaces
+from agents.core.learner import Learner, Plan
+from agents.core.ops.layout import MLPLayout
+from agents.core.ops.returns import generalized_advantages
+from agents.core.ops.statistics import centred, moving_magnitude, safe_divisor
+from agents.core.policy import NetworkPolicy
+from agents.core.rollout.sampler import Sampler, draw_seeds
+from agents.core.rollout.segments import Collector, Segment
+
+MAX_BATCH_NUMBERS = 2**28
+"""The most features, over all its steps, that one batch may hold: a gibibyte."""
+MAX_PARAMETERS = 2**24
+_LAST_STEP_SHARE = 0.02
+_SIZE_RATE = 0.05
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _side_by_side(first: Callable[[], Any], second: Callable[[], Any], threads: int) -> Any:
+    """Run two functions that share no state, on two cores if allowed. Returns the result of the first."""
+    if threads < 2:
+        second()
+        return first()
+    with ThreadPoolExecutor(1) as helper:
+        pending = helper.submit(second)
+        result = first()
+        pending.result()
+    return result
+
+
+class ActorCriticLearner(Learner):
+    """An on-policy actor-critic with a critic for each limit. A method is :meth:`surrogate` and its multipliers.
+
+    The *signals* are the reward and then each limit's step cost. Besides the observation, the critic reads the
+    time and the episode's totals so far, on which a total up to a time limit depends.
+
+    Attributes:
+        settings: The agent's.
+        schedule: This run's sizes and rates.
+        multipliers: (limits,): the latest result of :meth:`update_multipliers`.
+    """
+
+    saved = ("actor", "critic", "_collector", "_costs", "_advantage_sizes", "multipliers", "_schedule")
+
+    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any) -> None:
+        super().__init__(sampler, rng)
+        self.settings, problem = settings, self.problem
+        limits, features = len(problem.constraints), flatdim(problem.observation_space)
+        self._most_steps = MAX_BATCH_NUMBERS // features
+        if (settings.batch_steps or 64) > self._most_steps:
+            raise ValueError(
+                f"A batch of {settings.batch_steps or 64:,} steps with {features:,} features each is past the "
+                f"limit of {MAX_BATCH_NUMBERS:,} numbers. Lower batch_steps, or use smaller observations."
+            )
+        if sum(MLPLayout([features, *w]).size for w in (settings.hidden, settings.critic_hidden)) > MAX_PARAMETERS:
+            raise ValueError(
+                f"The networks would have over {MAX_PARAMETERS:,} weights. Narrow hidden and critic_hidden."
+            )
+        self._costs, self._collector = CostEstimator(problem), Collector(sampler, rng)
+        self.actor = Actor(problem.observation_space, problem.action_space, settings, rng)
+        self.critic = Critic(features + 3 + 2 * limits, 1 + limits, settings, rng)
+        self._advantage_sizes, self.multipliers = np.zeros(1 + limits), np.zeros(limits)
+        self._schedule: Any = None
+
+    # What a method supplies
+
+    @abstractmethod
+    def update_multipliers(self, excess: Excess) -> np.ndarray:
+        """The multipliers for this iteration, (limits,): weights of the standardised cost advantages."""
+
+    @abstractmethod
+    def surrogate(self, minibatch: Minibatch) -> Slopes:
+        """The derivatives of the objective that the actor ascends on these steps."""
+
+    def rewards(self, segment: Segment) -> np.ndarray:
+        """(T, N): the first signal."""
+        return segment.rewards
+
+    def stops_early(self, kl: float) -> bool:
+        """Whether to skip the remaining passes, given the mean KL divergence after one."""
+        return False
+
+    # The budget
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(*self._schedule)
+
+    def _planned(self, plan: Plan) -> Schedule:
+        return schedule(self.settings, self.sampler, plan, self._most_steps)
+
+    def begin(self, plan: Plan) -> None:
+        self._schedule = self._planned(plan)
+        self._collector.forget()
+
+    def end(self) -> None:
+        self._schedule = None
+        self._collector.forget()
+
+    def iteration_steps(self, plan: Plan) -> int | None:
+        """A budget of episodes is kept by playing whole ones."""
+        sizes = self.schedule if self._schedule else self._planned(plan)
+        return None if plan.unit == "episodes" else sizes.num_envs * sizes.steps
+
+    def iteration_episodes(self, plan: Plan) -> int:
+        sizes = self.schedule if self._schedule else self._planned(plan)
+        return max(round(sizes.num_envs * sizes.steps / self.problem.horizon), 2)
+
+    # An iteration
+
+    def collect(self, plan: Plan) -> Segment:
+        """This iteration's steps."""
+        if self.iteration_steps(plan) is not None:
+            return self._collector.collect(self.policy(), self.schedule.num_envs, self.schedule.steps)
+        seeds = draw_seeds(self.rng, self.iteration_episodes(plan))
+        return Segment.of(self.sampler.run(self.policy(), seeds, record=True), self.problem.cost_gamma)
+
+    def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
+        self._schedule = self._schedule or self._planned(plan)
+        # Products this small gain nothing from BLAS's own threads. Its allowance goes to the two networks.
+        threads = max((library.num_threads for library in _blas().lib_controllers), default=2)
+        with _blas().limit(limits=1):
+            segment = self.collect(plan)
+            kl = self._learn(segment, plan, progress, threads)
+        if not np.isfinite(self.actor.network.parameters).all():
+            raise ValueError("The policy's weights became NaN or infinite. Lower learning_rate.")
+        sizes = safe_divisor(self._advantage_sizes)
+        prices = self.problem.columns("multiplier", self.multipliers * sizes[0] / sizes[1:])
+        return {**self._costs.summary(segment), "kl": kl, **prices}
+
+    def _learn(self, segment: Segment, plan: Plan, progress: float, threads: int) -> float:
+        taken = slice(None) if segment.active.all() else np.flatnonzero(segment.active)
+
+        def rows(array: np.ndarray) -> np.ndarray:
+            """(T or T + 1, N, ...) to a row for each step that was taken."""
+            return array[: len(segment.active)].reshape(segment.active.size, *array.shape[2:])[taken]
+
+        self._costs.observe(segment)
+        observations = spaces.map_leaves(rows, segment.observations)
+        if self.sampler.tally.timesteps == spaces.batch_size(observations):
+            self.actor.observe(observations)  # harmless while the policy's outputs are still near zero
+        inputs = self._inputs(segment)
+        signals = np.stack([self.rewards(segment), *self._costs.step_costs(segment)], axis=2)
+        values = self.critic.values(inputs.reshape(-1, inputs.shape[2])).reshape(*inputs.shape[:2], -1)
+        advantages, returns = map(rows, self.advantages(segment, signals, values, progress))
+        targets, advantages = self.critic.standardise(returns), self.standardise(advantages, segment)
+
+        mean_costs = np.array([rows(signals[..., i]).mean() for i in range(1, signals.shape[2])])
+        excess = self._costs.excess(segment, mean_costs, self._advantage_sizes[1:], plan, progress)
+        self.multipliers = np.asarray(self.update_multipliers(excess), dtype=float).reshape(mean_costs.shape)
+
+        inputs, masks = rows(inputs), None if segment.masks is None else rows(segment.masks)
+        parts = min(self.schedule.minibatches, len(inputs))
+        epochs = [np.array_split(self.rng.permutation(len(inputs)), parts) for _ in range(self.schedule.epochs)]
+        rate = self.schedule.learning_rate * self.step_share(progress)
+        kl = _side_by_side(
+            lambda: self.improve(
+                self.actor.batch(inputs, rows(segment.raw_actions), masks, advantages), epochs, progress
+            ),
+            lambda: self.critic.fit(inputs, targets, (part for epoch in epochs for part in epoch), rate),
+            threads,
+        )
+        if progress < self.settings.normalize_until:
+            self.actor.observe(observations)
+        return kl
+
+    def step_share(self, progress: float) -> float:
+        """The size of a step now, as a share of the first."""
+        return 1 - (1 - _LAST_STEP_SHARE) * progress if self.settings.anneal else 1.0
+
+    def _inputs(self, segment: Segment) -> np.ndarray:
+        """(T + 1, N, inputs): the actor's, and then those that only the critic reads."""
+        flat = spaces.map_leaves(lambda x: x.reshape(segment.time.size, *x.shape[2:]), segment.observations)
+        horizon, gamma, features = self.problem.horizon, self.schedule.gamma, self.actor.features
+        units, terms = safe_divisor(self.critic.deviation), self._costs.terms(segment.totals)
+        totals = [segment.totals[..., 0], *self._costs.limited(segment.totals)]
+        # A steady signal's value is in proportion to the discounted number of steps that remain.
+        remaining = np.cumsum(gamma ** np.arange(horizon + 1))[::-1]
+        columns = [
+            2 * segment.time / horizon - 1,
+            (2 * remaining / remaining[0] - 1).take(segment.time, mode="clip"),
+            *(np.arcsinh((total / unit).astype(np.float32)) / 2 for total, unit in zip(totals, units, strict=True)),
+            *(np.tanh((term / unit).astype(np.float32)) for term, unit in zip(terms, units[1:], strict=True)),
+        ]
+        inputs = np.empty((*segment.time.shape, features + len(columns)), dtype=np.float32)
+        inputs[..., :features] = self.policy().inputs(flat).reshape(*segment.time.shape, features)
+        inputs[..., features:] = np.stack(columns, axis=2, dtype=np.float32)
+        return inputs
+
+    def advantages(
+        self, segment: Segment, signals: np.ndarray, values: np.ndarray, progress: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The advantages and the returns, (T, N, signals), from ``signals`` and ``values``, (T + 1, N, signals).
+
+        Nothing follows an episode's end, however it came: the task is the total up to the time limit. Where
+        the collector cut an episode, its last step only lends its value to the steps before.
+        """
+        gamma, survival = self.schedule.gamma, self.settings.survival
+        signals = np.where(segment.cut[..., None], values[:-1], signals)
+        if progress < survival and segment.terminated.any():
+            usual = np.maximum(values[:-1][segment.active].mean(axis=0)[1:], 0)
+            missed = 1 - (segment.time[:-1][segment.terminated] + 1) / self.problem.horizon
+            signals[segment.terminated, 1:] += (1 - progress / survival) * gamma * np.outer(missed, usual)
+        discounts = gamma * (segment.active & ~segment.ended)[..., None]
+        advantages = generalized_advantages(signals, values[:-1], values[1:], discounts, self.schedule.gae_lambda)
+        return advantages, advantages + values[:-1]
+
+    def standardise(self, advantages: np.ndarray, segment: Segment) -> np.ndarray:
+        """Each signal's advantages, (steps, signals), centred and divided by their running deviation."""
+        advantages = centred(np.asfortranarray(advantages))
+        self._advantage_sizes = moving_magnitude(self._advantage_sizes, advantages.std(axis=0), _SIZE_RATE)
+        return np.ascontiguousarray(advantages / safe_divisor(self._advantage_sizes))
+
+    def improve(self, batch: Batch, epochs: list[list[np.ndarray]], progress: float) -> float:
+        """A step of Adam for each array of rows in each of ``epochs``. Returns the last mean KL divergence."""
+        share, settings = self.step_share(progress), self.settings
+        entropy = share * settings.entropy - self.problem.deterministic * settings.sharpening * progress**2
+        for epoch in epochs:
+            for rows in epoch:
+                minibatch = Minibatch(self.actor, batch, rows)
+                if rows is epoch[-1]:
+                    kl = float(minibatch.kl.mean())
+                minibatch.backward(self.surrogate(minibatch), entropy)
+                self.actor.network.ascend(share * self.schedule.learning_rate)
+            if self.stops_early(kl):
+                break
+        return kl
+
+    def policy(self) -> NetworkPolicy:
+        return self.actor.policy()
+
+    def adopt(self, policy: Any) -> None:
+        self.actor.adopt(policy)
+        self._collector.forget()
+
+    def restore(self, state: Any) -> None:
+        """A file of a learner that this one replaced holds only a ``policy`` to go on from."""
+        if "policy" not in state:
+            return super().restore(state)
+        problem = self.problem
+        return self.adopt(policies.decode(state["policy"], problem.observation_space, problem.action_space))

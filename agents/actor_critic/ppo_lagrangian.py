@@ -1,0 +1,98 @@
+"""PPO-Lagrangian (Ray, Achiam and Amodei, 2019), with PID multipliers (Stooke, Achiam and Abbeel, 2020)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents.actor_critic.actor import Minibatch, Slopes, clipped_slopes
+from agents.actor_critic.agent import ActorCritic
+from agents.actor_critic.costs import Excess
+from agents.actor_critic.learner import ActorCriticLearner
+from agents.actor_critic.settings import ActorCriticSettings
+from agents.core import checks
+from agents.core.ops.multiplier import PID
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOLagrangianSettings(ActorCriticSettings):
+    """The multiplier weighs standardised advantages, so no gain depends on the units of reward or cost.
+
+    Attributes:
+        kp, ki, kd: The multipliers' proportional, integral and derivative gains in each iteration, on an error
+            in deviations of an episode's cost. Giving any of them turns off the two below, and the others
+            are then 2, 0.05 and 2.
+        proportional: The proportional gain on an error that is a share of the aim.
+        integral: The integral gain on that error, over a whole run.
+    """
+
+    kp: float | None = None
+    ki: float | None = None
+    kd: float | None = None
+    proportional: float = 0.3
+    integral: float = 12.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("kp", "ki", "kd"):
+            self.check(name, checks.number, optional=True, at_least=0)
+        for name in ("proportional", "integral"):
+            self.check(name, checks.number, at_least=0)
+        if self.kp == self.ki == 0 or self.proportional == self.integral == 0:
+            raise ValueError(
+                "With kp and ki both 0, or proportional and integral, no limit is held. Make one positive."
+            )
+
+    @property
+    def pid_gains(self) -> list[float] | None:
+        """``kp``, ``ki`` and ``kd``, if any was given."""
+        given = self.kp, self.ki, self.kd
+        pairs = zip(given, (2.0, 0.05, 2.0), strict=True)
+        return None if given == (None,) * 3 else [usual if gain is None else gain for gain, usual in pairs]
+
+    def ignored(self) -> dict[str, str]:
+        names = ("proportional", "integral") if self.pid_gains else ()
+        return super().ignored() | dict.fromkeys(names, "beside kp, ki or kd")
+
+
+class PPOLagrangianLearner(ActorCriticLearner):
+    saved = ("_pid",)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        kp, ki, kd = self.settings.pid_gains or (self.settings.proportional, 0, 0)
+        self._pid = PID(len(self.multipliers), kp, ki, kd, smoothing=0.5)
+
+    def update_multipliers(self, excess: Excess) -> np.ndarray:
+        if self.settings.pid_gains:
+            return np.maximum(self._pid.update(excess.in_deviations), 0)
+        self._pid.ki = self.settings.integral / self.schedule.iterations
+        return np.maximum(self._pid.update(excess.relative), 0)
+
+    def surrogate(self, minibatch: Minibatch) -> Slopes:
+        """PPO's clipped objective of ``(A_R - multipliers @ A_C) / (1 + sum(multipliers))``."""
+        multipliers = self.multipliers.astype(np.float32)
+        advantage = minibatch.reward_advantage - minibatch.cost_advantages.dot(multipliers)
+        return Slopes(clipped_slopes(minibatch.ratio, advantage / (1 + multipliers.sum()), self.settings.clip_range))
+
+
+class PPOLagrangian(ActorCritic):
+    """PPO with a cost critic and a PID-controlled Lagrange multiplier for each limit. It needs no torch.
+
+    It takes the arguments of every :class:`Agent`, and keeps limits on means, chances and CVaRs of costs.
+
+    >>> agent = PPOLagrangian("CarNavigation-v0", seed=0).learn(total_timesteps=30_000)
+    >>> agent.predict(agent.observation_space.sample())[0].shape
+    (2,)
+    """
+
+    name = "ppo-lagrangian"
+    method = "PPO-Lagrangian on segments"
+    settings_type = PPOLagrangianSettings
+    learner_type = PPOLagrangianLearner
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        if version == 1:  # trained by Stable-Baselines3, whose critic and optimiser this learner cannot use
+            stored["settings"]["normalize_bounded"] = False
+            stored["learner"] = {"policy": stored["policy"]}

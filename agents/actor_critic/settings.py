@@ -1,0 +1,138 @@
+"""The actor-critic's settings, and how those left at None follow the budget and the time limit."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from agents.core import checks
+from agents.core.learner import Plan
+from agents.core.rollout.sampler import Sampler
+from agents.core.settings import Settings
+
+_STEPS_IF_UNKNOWN = {True: 2_000_000, False: 200_000}
+"""The budget that is assumed under one of seconds, with a native vector form and without."""
+_SHORT_EPISODE = 64
+_LEAST_ITERATIONS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(Settings):
+    """A setting left at None follows the budget and the time limit, never the task.
+
+    Attributes:
+        hidden, critic_hidden: The widths of the policy's hidden layers, and of the critic's.
+        activation: ``"relu"`` or ``"tanh"``.
+        squash: Whether a tanh keeps the mean of a bounded Box action inside its bounds.
+        initial_std: The first deviation of a real action, whose bounds count as -1 and 1.
+        normalize: Whether to standardise the features that are not already within [-1, 1].
+        normalize_bounded: With ``normalize``, whether to standardise the others too.
+        normalize_until: The share of a run after which the standardisation stays fixed.
+        batch_steps: The steps to aim for in one iteration.
+        num_envs: The sub-environments that take those steps. A vector environment has its own number.
+        gamma: The discount with which an action is credited. It never changes what a limit means.
+        gae_lambda: The weight of generalised advantage estimation (Schulman et al., 2016).
+        epochs: The optimiser's passes over each batch.
+        minibatches: Its steps in each pass.
+        learning_rate: Adam's first step size.
+        anneal: Whether the steps and the entropy bonus shrink over the run.
+        clip_range: How far from 1 a likelihood ratio may move and still be rewarded.
+        entropy: The first weight of the entropy bonus.
+        sharpening: With ``deterministic=True``, the weight of an entropy penalty that grows over the
+            run, so that the policy that is trained ends close to the noiseless one.
+        survival: The share of a run over which an episode that ends early is still charged for the steps
+            that it missed, less and less, so that failing does not look like saving cost.
+    """
+
+    hidden: tuple[int, ...] = (64, 64)
+    critic_hidden: tuple[int, ...] = (64, 64)
+    activation: str = "relu"
+    squash: bool = False
+    initial_std: float = 0.6
+    normalize: bool = True
+    normalize_bounded: bool = True
+    normalize_until: float = 0.4
+    batch_steps: int | None = None
+    num_envs: int | None = None
+    gamma: float | None = None
+    gae_lambda: float | None = None
+    epochs: int | None = None
+    minibatches: int | None = None
+    learning_rate: float | None = None
+    anneal: bool = True
+    clip_range: float = 0.2
+    entropy: float = 0.003
+    sharpening: float = 0.05
+    survival: float = 0.6
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("hidden", "critic_hidden"):
+            self.check(name, checks.layer_sizes)
+        self.check("activation", checks.choice, known=("tanh", "relu"))
+        self.check("initial_std", checks.number, at_least=0.01, at_most=100)
+        self.check("batch_steps", checks.count, optional=True, at_least=2)
+        self.check("num_envs", checks.count, optional=True, at_most=100_000)
+        for name in ("epochs", "minibatches"):
+            self.check(name, checks.count, optional=True)
+        for name in ("gamma", "learning_rate"):
+            self.check(name, checks.number, optional=True, above=0, at_most=1)
+        self.check("gae_lambda", checks.number, optional=True, at_least=0, at_most=1)
+        for name in ("normalize_until", "survival"):
+            self.check(name, checks.number, at_least=0, at_most=1)
+        self.check("clip_range", checks.number, above=0)
+        for name in ("entropy", "sharpening"):
+            self.check(name, checks.number, at_least=0)
+        for name in ("squash", "normalize", "normalize_bounded", "anneal"):
+            self.check(name, checks.flag)
+
+    def ignored(self) -> dict[str, str]:
+        names = () if self.normalize else ("normalize_bounded", "normalize_until")
+        return dict.fromkeys(names, "with normalize=False")
+
+
+class Schedule(NamedTuple):
+    """The settings of one run, with none left open. ``steps`` is the length of a segment."""
+
+    num_envs: int
+    steps: int
+    iterations: int
+    epochs: int
+    minibatches: int
+    learning_rate: float
+    gamma: float
+    gae_lambda: float
+
+
+def _power_of_two(value: float, least: int, most: int) -> int:
+    return int(np.clip(2 ** round(math.log2(max(value, 1))), least, most))
+
+
+def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, most_steps: int) -> Schedule:
+    """A larger budget buys larger batches. One that holds few episodes makes more use of each step."""
+    horizon, factory = sampler.problem.horizon, sampler.factory
+    budget = _STEPS_IF_UNKNOWN[factory.native] if plan.timesteps is None else max(plan.timesteps, 1)
+    episodes = budget / horizon
+    batch = settings.batch_steps or min(3.6 * math.sqrt(budget), budget / _LEAST_ITERATIONS, most_steps)
+    batch = max(batch, 2 if settings.batch_steps else 64)
+
+    widest = min(512 if factory.native else 64, max(int(batch // min(horizon, 32)), 1))
+    num_envs = factory.num_envs or settings.num_envs or min(_power_of_two(episodes / 70, 8, 512), widest)
+    steps = max(round(batch / num_envs), 1)
+    if horizon <= min(_SHORT_EPISODE, 2 * steps):  # episodes that run to the limit then restart all at once
+        steps = horizon * max(round(steps / horizon), 1)
+    batch = num_envs * steps
+
+    epochs = settings.epochs or int(np.clip(round(2 * (18_000 / max(episodes, 1)) ** 0.6), 2, 10))
+    minibatches = settings.minibatches or int(np.clip(batch // 128, 1, max(batch // 1024, 12)))
+    return Schedule(
+        num_envs,
+        steps,
+        iterations=max(round(budget / batch), 1),
+        epochs=epochs,
+        minibatches=minibatches,
+        learning_rate=settings.learning_rate or 0.002 * math.sqrt(2 / epochs) * (1000 / min(horizon, 1000)) ** 0.12,
+        gamma=settings.gamma or max(1 - 1 / horizon, 0.9) if horizon <= 100 else settings.gamma or 0.99,
+        gae_lambda=(0.9 if horizon <= 100 else 0.95) if settings.gae_lambda is None else settings.gae_lambda,
+    )
