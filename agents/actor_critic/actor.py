@@ -150,15 +150,14 @@ class Actor(Stateful):
 
     def policy(self) -> NetworkPolicy:
         """A copy that acts as this actor does now."""
-        weights, biases = ([array.copy() for array in arrays] for arrays in self.network.layers())
+        weights, biases = ([array.copy() for array in arrays] for arrays in (self.network.weights, self.network.biases))
         log_std = self.network.extra.copy() if len(self.squashed) else None
         scaling: Any = self._shift, self._scale, self._clip
         return NetworkPolicy(*self._spaces, weights, biases, self._activation, self._head, log_std, *scaling)
 
     def adopt(self, policy: NetworkPolicy) -> None:
         """Act as ``policy`` does. If it was trained elsewhere, its standardisation stays for good."""
-        weights, biases = self.network.layers()
-        for own, theirs in zip([*weights, *biases], [*policy.weights, *policy.biases], strict=True):
+        for own, theirs in zip([*self.network.weights, *self.network.biases], [*policy.weights, *policy.biases], strict=True):
             own[:] = theirs.reshape(own.shape)
         if policy.log_std is not None:
             self.network.extra[:] = policy.log_std

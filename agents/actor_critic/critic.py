@@ -35,7 +35,7 @@ class Critic(Stateful):
         mean = self._mean + np.where(self.deviation > 0, _RATE, 1) * (columns.mean(axis=1) - self._mean)
         spread = np.sqrt(np.square(columns - mean[:, None]).mean(axis=1))
         deviation = moving_magnitude(self.deviation, spread, _RATE)
-        unit, (weights, biases) = safe_divisor(deviation), self.network.layers()
+        unit, weights, biases = safe_divisor(deviation), self.network.weights, self.network.biases
         weights[-1] *= self.deviation / unit
         biases[-1][:] = (biases[-1] * self.deviation + self._mean - mean) / unit
         self._mean, self.deviation = mean, deviation

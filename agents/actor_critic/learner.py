@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from agents.actor_critic.actor import Actor, Batch, Minibatch, Slopes
 from agents.actor_critic.costs import CostEstimator, Excess
 from agents.actor_critic.critic import Critic
+from agents.actor_critic.network import minibatch_rows
 from agents.actor_critic.settings import Schedule, schedule
 from agents.core import policy as policies
 from agents.core import spaces
@@ -170,8 +171,7 @@ class ActorCriticLearner(Learner):
         self.multipliers = np.asarray(self.update_multipliers(excess), dtype=float).reshape(mean_costs.shape)
 
         inputs, masks = rows(inputs), None if segment.masks is None else rows(segment.masks)
-        parts = min(self.schedule.minibatches, len(inputs))
-        epochs = [np.array_split(self.rng.permutation(len(inputs)), parts) for _ in range(self.schedule.epochs)]
+        epochs = [minibatch_rows(len(inputs), self.schedule.minibatches, self.rng) for _ in range(self.schedule.epochs)]
         rate = self.schedule.learning_rate * self.step_share(progress)
         kl = _side_by_side(
             lambda: self.improve(

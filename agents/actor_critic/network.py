@@ -1,6 +1,7 @@
 """A perceptron with its own backward pass and Adam, on one flat vector of parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,22 @@ from agents.core.io.state import Stateful
 from agents.core.ops.layout import MLPLayout
 
 _NO_FLOOR, _RELU_FLOOR = np.float32(-np.inf), np.float32(0)
+_BLOCK = 128
+"""Rows in one product. OpenBLAS multiplies matrices this small without repacking them, half as fast again."""
+
+
+def _blocks(rows: np.ndarray) -> np.ndarray:
+    """(rows, columns) as (blocks, rows of a block, columns): one block unless they divide evenly."""
+    return rows.reshape(-1, len(rows) if len(rows) % _BLOCK else _BLOCK, rows.shape[1])
+
+
+def minibatch_rows(rows: int, minibatches: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows, shuffled and split. Where each part can have whole blocks it does, and a few rows sit out."""
+    order = rng.permutation(rows)
+    if rows < _BLOCK * minibatches:
+        return np.array_split(order, min(minibatches, rows))
+    blocks = order[: rows - rows % _BLOCK].reshape(-1, _BLOCK)
+    return [part.ravel() for part in np.array_split(blocks, minibatches)]
 
 
 class Network(Stateful):
@@ -21,6 +38,7 @@ class Network(Stateful):
 
     Attributes:
         parameters, gradient: Flat float32 vectors: the layers and then the extra parameters.
+        weights, biases: Views of each layer's part of ``parameters``.
     """
 
     saved = ("parameters", "_mean", "_square", "_steps")
@@ -39,14 +57,10 @@ class Network(Stateful):
         self._steps = 0
         self._weight_gradients, self._bias_gradients = self._layout.split(self.gradient)
         self._layer_inputs: list[np.ndarray] = []
-        weights = self.layers()[0]
-        for weight in weights:
+        self.weights, self.biases = self._layout.split(self.parameters)
+        for weight in self.weights:
             weight[:] = rng.normal(0, len(weight) ** -0.5, weight.shape)
-        weights[-1] *= last_gain
-
-    def layers(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Views of each layer's weights, and of its biases."""
-        return self._layout.split(self.parameters)
+        self.weights[-1] *= last_gain
 
     @property
     def extra(self) -> np.ndarray:
@@ -56,13 +70,16 @@ class Network(Stateful):
     def extra_gradient(self) -> np.ndarray:
         return self.gradient[self._layout.size :]
 
+    def restore(self, state: Mapping[str, Any]) -> None:
+        super().restore(state)
+        self.weights, self.biases = self._layout.split(self.parameters)
+
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         """(rows, inputs) to (rows, outputs). Keeps what :meth:`backward` needs."""
-        weights, biases = self.layers()
         self._layer_inputs = []
-        for weight, bias in zip(weights, biases, strict=True):
+        for weight, bias in zip(self.weights, self.biases, strict=True):
             self._layer_inputs.append(inputs)
-            inputs, hidden = inputs @ weight, weight is not weights[-1]
+            inputs, hidden = (_blocks(inputs) @ weight).reshape(len(inputs), -1), weight is not self.weights[-1]
             kernels.add_bias(inputs, bias, _RELU_FLOOR if hidden and self._relu else _NO_FLOOR)
             if hidden and not self._relu:
                 np.tanh(inputs, out=inputs)
@@ -74,13 +91,13 @@ class Network(Stateful):
 
     def backward(self, by_outputs: np.ndarray) -> None:
         """Set the layers' ``gradient``, given the gradient by the last :meth:`forward`'s outputs."""
-        weights = self.layers()[0]
         np.matmul(np.ones(len(by_outputs), dtype=np.float32), by_outputs, out=self._bias_gradients[-1])
-        for layer in reversed(range(len(weights))):
+        for layer in reversed(range(len(self.weights))):
             inputs = self._layer_inputs[layer]
-            np.matmul(inputs.T, by_outputs, out=self._weight_gradients[layer])
+            blocks = _blocks(by_outputs)
+            (_blocks(inputs).transpose(0, 2, 1) @ blocks).sum(axis=0, out=self._weight_gradients[layer])
             if layer:
-                by_outputs = by_outputs @ np.ascontiguousarray(weights[layer].T)
+                by_outputs = (blocks @ np.ascontiguousarray(self.weights[layer].T)).reshape(inputs.shape)
                 kernels.through_activation(by_outputs, inputs, self._relu, self._bias_gradients[layer - 1])
 
     def ascend(self, learning_rate: float) -> None:

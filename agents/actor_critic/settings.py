@@ -46,7 +46,7 @@ class ActorCriticSettings(Settings):
     """
 
     hidden: tuple[int, ...] = (64, 64)
-    critic_hidden: tuple[int, ...] = (64, 64)
+    critic_hidden: tuple[int, ...] = (32, 32)
     activation: str = "relu"
     squash: bool = False
     initial_std: float = 0.6
@@ -105,10 +105,6 @@ class Schedule(NamedTuple):
     gae_lambda: float
 
 
-def _power_of_two(value: float, least: int, most: int) -> int:
-    return int(np.clip(2 ** round(math.log2(max(value, 1))), least, most))
-
-
 def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, most_steps: int) -> Schedule:
     """A larger budget buys larger batches. One that holds few episodes makes more use of each step."""
     horizon, factory = sampler.problem.horizon, sampler.factory
@@ -117,8 +113,8 @@ def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, most_s
     batch = settings.batch_steps or min(3.6 * math.sqrt(budget), budget / _LEAST_ITERATIONS, most_steps)
     batch = max(batch, 2 if settings.batch_steps else 64)
 
-    widest = min(512 if factory.native else 64, max(int(batch // min(horizon, 32)), 1))
-    num_envs = factory.num_envs or settings.num_envs or min(_power_of_two(episodes / 70, 8, 512), widest)
+    widest = min(512 if factory.native else 64, batch / min(horizon, 32))
+    num_envs = factory.num_envs or settings.num_envs or 2 ** round(math.log2(max(min(max(episodes / 70, 8), widest), 1)))
     steps = max(round(batch / num_envs), 1)
     if horizon <= min(_SHORT_EPISODE, 2 * steps):  # episodes that run to the limit then restart all at once
         steps = horizon * max(round(steps / horizon), 1)
