@@ -14,7 +14,7 @@ from agents.actor_critic.network import Network
 from agents.core import spaces
 from agents.core.io.state import Stateful
 from agents.core.ops.statistics import RunningMoments
-from agents.core.policy import NetworkPolicy, action_layout
+from agents.core.policy import NetworkPolicy, Noise, Policy, action_layout
 
 _NO_MASKS = np.ones((0, 0), dtype=bool)
 _CLIP = 10.0
@@ -60,7 +60,7 @@ class Minibatch:
         self._new = actor.network.forward(batch.inputs.take(rows, 0)[:, : actor.features])
         masks = None if batch.masks is None else batch.masks.take(rows, 0)
         change = actor.log_likelihoods(self._new, self._actions, masks) - batch.log_likelihoods.take(rows)
-        self.ratio = np.exp(change.clip(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
+        self.ratio = np.exp(np.minimum(np.maximum(change, -_LARGEST_LOG_RATIO), _LARGEST_LOG_RATIO))
         advantages = batch.advantages.take(rows, 0)
         self.reward_advantage, self.cost_advantages = advantages[:, 0], advantages[:, 1:]
 
@@ -91,6 +91,39 @@ class Minibatch:
 def clipped_slopes(ratio: np.ndarray, advantage: np.ndarray, clip_range: float) -> np.ndarray:
     """The derivative by ``ratio`` of PPO's ``min(ratio * A, clip(ratio, 1 - c, 1 + c) * A)``."""
     return advantage * ((ratio - 1) * np.sign(advantage) < clip_range)
+
+
+class Recorder(Policy):
+    """The actor's policy, keeping its inputs and outputs so that the update need not compute them again.
+
+    Attributes:
+        inputs: (steps, sub-environments, columns). Columns past the actor's features are left for the critic.
+        outputs: (steps, sub-environments, outputs).
+    """
+
+    def __init__(self, actor: "Actor", steps: int, num_envs: int, columns: int) -> None:
+        self._network, self._policy = actor.network, actor.policy()
+        policy: Any = self._policy
+        scaling = (array.astype(policy.input_dtype) for array in (policy.shift, policy.scale))
+        self._scaling = *scaling, np.float32(policy.clip or np.inf)
+        self.inputs = np.empty((steps, num_envs, columns), dtype=np.float32)
+        self.outputs = np.empty((steps, num_envs, policy.layout.outputs), dtype=np.float32)
+        self.recorded = 0
+
+    def record(self, observations: Any) -> np.ndarray:
+        """The network's outputs for the next step's observations."""
+        inputs, outputs = self.inputs[self.recorded], self.outputs[self.recorded]
+        features = spaces.features(self._policy.observation_space, observations, self._policy.input_dtype)
+        kernels.standardise(np.ascontiguousarray(features), *self._scaling, inputs)
+        outputs[:] = self._network.forward(inputs[:, : features.shape[1]])
+        self.recorded += 1
+        return outputs
+
+    def choose(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> np.ndarray:
+        return self._policy.choose_from(self.record(observations), noise, masks)
+
+    def to_actions(self, raw_actions: np.ndarray) -> Any:
+        return self._policy.to_actions(raw_actions)
 
 
 class Actor(Stateful):
@@ -133,31 +166,41 @@ class Actor(Stateful):
         self._shift = np.where(self._standardised, shift, 0)
         self._scale = np.where(self._standardised, scale, np.float32(1))
 
-    def log_likelihoods(self, outputs: np.ndarray, actions: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    def log_likelihoods(
+        self, outputs: np.ndarray, actions: np.ndarray, masks: np.ndarray | None
+    ) -> np.ndarray:
         """See :func:`kernels.log_likelihoods`."""
         masks = _NO_MASKS if masks is None else masks
         return kernels.log_likelihoods(outputs, self.network.extra, self.squashed, self.edges, masks, actions)
 
     def batch(
-        self, inputs: np.ndarray, raw_actions: np.ndarray, masks: np.ndarray | None, advantages: np.ndarray
+        self,
+        inputs: np.ndarray,
+        outputs: np.ndarray,
+        raw_actions: np.ndarray,
+        masks: Any,
+        advantages: np.ndarray,
     ) -> Batch:
-        """Steps that the present policy took. The first ``features`` columns of ``inputs`` are the actor's."""
+        """Steps that the present policy took, with the ``inputs`` and ``outputs`` of a :class:`Recorder`."""
         actions = raw_actions.reshape(len(inputs), -1).astype(np.float32)
-        outputs = self.network.outputs(inputs[:, : self.features])
         likelihoods = self.log_likelihoods(outputs, actions, masks)
         log_std = self.network.extra.copy()
         return Batch(inputs, actions, masks, advantages.astype(np.float32), outputs, log_std, likelihoods)
 
     def policy(self) -> NetworkPolicy:
         """A copy that acts as this actor does now."""
-        weights, biases = ([array.copy() for array in arrays] for arrays in (self.network.weights, self.network.biases))
+        weights, biases = (
+            [array.copy() for array in arrays] for arrays in (self.network.weights, self.network.biases)
+        )
         log_std = self.network.extra.copy() if len(self.squashed) else None
         scaling: Any = self._shift, self._scale, self._clip
         return NetworkPolicy(*self._spaces, weights, biases, self._activation, self._head, log_std, *scaling)
 
     def adopt(self, policy: NetworkPolicy) -> None:
         """Act as ``policy`` does. If it was trained elsewhere, its standardisation stays for good."""
-        for own, theirs in zip([*self.network.weights, *self.network.biases], [*policy.weights, *policy.biases], strict=True):
+        for own, theirs in zip(
+            [*self.network.weights, *self.network.biases], [*policy.weights, *policy.biases], strict=True
+        ):
             own[:] = theirs.reshape(own.shape)
         if policy.log_std is not None:
             self.network.extra[:] = policy.log_std

@@ -22,7 +22,9 @@ class Critic(Stateful):
     saved = ("network", "_mean", "deviation")
 
     def __init__(self, inputs: int, signals: int, settings: Any, rng: np.random.Generator) -> None:
-        self.network = Network([inputs, *settings.critic_hidden, signals], settings.activation, rng, last_gain=0)
+        self.network = Network(
+            [inputs, *settings.critic_hidden, signals], settings.activation, rng, last_gain=0
+        )
         self._mean, self.deviation = np.zeros(signals), np.zeros(signals)
 
     def values(self, inputs: np.ndarray) -> np.ndarray:

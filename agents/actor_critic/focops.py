@@ -18,7 +18,7 @@ class FOCOPSSettings(ActorCriticSettings):
 
     Attributes:
         temperature: lambda. The lower it is, the greedier the policy that an update aims for.
-        target_kl: delta. A state whose KL divergence passes it is left alone, and the passes stop once the
+        target_kl: delta. A state whose KL divergence passes it is left alone, and an iteration ends once the
             mean does.
         nu_rate: The step size of the multiplier nu over a whole run, on an error that is a share of the aim.
         nu_max: The greatest that nu may be.
@@ -31,7 +31,7 @@ class FOCOPSSettings(ActorCriticSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("temperature", "target_kl", "nu_rate", "nu_max"):
+        for name in ("temperature", "nu_rate", "nu_max"):
             self.check(name, checks.number, above=0)
 
     def ignored(self) -> dict[str, str]:

@@ -22,6 +22,18 @@ def _compiled(function: _Function) -> _Function:
 
 
 @_compiled
+def standardise(
+    features: np.ndarray, shift: np.ndarray, scale: np.ndarray, clip: np.float32, inputs: np.ndarray
+) -> None:
+    """Write ``(features - shift) * scale``, within plus or minus ``clip``, to the first columns of ``inputs``."""
+    for i in range(features.shape[0]):
+        for j in range(features.shape[1]):
+            value = np.float32((features[i, j] - shift[j]) * scale[j])
+            value = -clip if value < -clip else value
+            inputs[i, j] = clip if value > clip else value
+
+
+@_compiled
 def add_bias(values: np.ndarray, bias: np.ndarray, least: np.float32) -> None:
     """``max(values + bias, least)``: a ReLU if ``least`` is 0."""
     for i in range(values.shape[0]):
@@ -138,7 +150,9 @@ def output_gradient(
         widening, total = old_precision / (precision * precision) - _ONE, _ZERO
         for i in range(rows):
             distance = (actions[i, j] - new[i, j]) * precision
-            slope = by_likelihood[i] * distance * precision + by_kl[i] * (new[i, j] - old[i, j]) * old_precision
+            slope = (
+                by_likelihood[i] * distance * precision + by_kl[i] * (new[i, j] - old[i, j]) * old_precision
+            )
             gradient[i, j] = share * slope * (_ONE - new[i, j] * new[i, j] if squashed[j] else _ONE)
             total += by_likelihood[i] * (distance * distance - _ONE) + by_kl[i] * widening
         log_std_gradient[j] = share * total + by_entropy

@@ -4,13 +4,14 @@ from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import flatdim
 from threadpoolctl import ThreadpoolController
 
-from agents.actor_critic.actor import Actor, Batch, Minibatch, Slopes
+from agents.actor_critic.actor import Actor, Batch, Minibatch, Recorder, Slopes
 from agents.actor_critic.costs import CostEstimator, Excess
 from agents.actor_critic.critic import Critic
 from agents.actor_critic.network import minibatch_rows
@@ -30,6 +31,7 @@ MAX_BATCH_NUMBERS = 2**28
 MAX_PARAMETERS = 2**24
 _LAST_STEP_SHARE = 0.02
 _SIZE_RATE = 0.05
+_KL_OVERSHOOT, _BACKING_OFF = 3.0, 1.15
 
 
 @cache
@@ -61,7 +63,16 @@ class ActorCriticLearner(Learner):
         multipliers: (limits,): the latest result of :meth:`update_multipliers`.
     """
 
-    saved = ("actor", "critic", "_collector", "_costs", "_advantage_sizes", "multipliers", "_schedule")
+    saved = (
+        "actor",
+        "critic",
+        "_collector",
+        "_costs",
+        "_advantage_sizes",
+        "multipliers",
+        "_schedule",
+        "_step_ceiling",
+    )
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any) -> None:
         super().__init__(sampler, rng)
@@ -73,15 +84,20 @@ class ActorCriticLearner(Learner):
                 f"A batch of {settings.batch_steps or 64:,} steps with {features:,} features each is past the "
                 f"limit of {MAX_BATCH_NUMBERS:,} numbers. Lower batch_steps, or use smaller observations."
             )
-        if sum(MLPLayout([features, *w]).size for w in (settings.hidden, settings.critic_hidden)) > MAX_PARAMETERS:
+        if (
+            sum(MLPLayout([features, *w]).size for w in (settings.hidden, settings.critic_hidden))
+            > MAX_PARAMETERS
+        ):
             raise ValueError(
                 f"The networks would have over {MAX_PARAMETERS:,} weights. Narrow hidden and critic_hidden."
             )
+        self._columns = features + 3 + 2 * limits
         self._costs, self._collector = CostEstimator(problem), Collector(sampler, rng)
         self.actor = Actor(problem.observation_space, problem.action_space, settings, rng)
-        self.critic = Critic(features + 3 + 2 * limits, 1 + limits, settings, rng)
+        self.critic = Critic(self._columns, 1 + limits, settings, rng)
         self._advantage_sizes, self.multipliers = np.zeros(1 + limits), np.zeros(limits)
         self._schedule: Any = None
+        self._step_ceiling = 1.0
 
     # What a method supplies
 
@@ -98,8 +114,8 @@ class ActorCriticLearner(Learner):
         return segment.rewards
 
     def stops_early(self, kl: float) -> bool:
-        """Whether to skip the remaining passes, given the mean KL divergence after one."""
-        return False
+        """Whether to end this iteration's update, given a minibatch's mean KL divergence."""
+        return kl > _KL_OVERSHOOT * self.settings.target_kl
 
     # The budget
 
@@ -111,7 +127,7 @@ class ActorCriticLearner(Learner):
         return schedule(self.settings, self.sampler, plan, self._most_steps)
 
     def begin(self, plan: Plan) -> None:
-        self._schedule = self._planned(plan)
+        self._schedule, self._step_ceiling = self._planned(plan), 1.0
         self._collector.forget()
 
     def end(self) -> None:
@@ -129,27 +145,32 @@ class ActorCriticLearner(Learner):
 
     # An iteration
 
-    def collect(self, plan: Plan) -> Segment:
-        """This iteration's steps."""
-        if self.iteration_steps(plan) is not None:
-            return self._collector.collect(self.policy(), self.schedule.num_envs, self.schedule.steps)
-        seeds = draw_seeds(self.rng, self.iteration_episodes(plan))
-        return Segment.of(self.sampler.run(self.policy(), seeds, record=True), self.problem.cost_gamma)
+    def _collect(self, plan: Plan) -> tuple[Segment, Recorder | None]:
+        if self.iteration_steps(plan) is None:
+            seeds = draw_seeds(self.rng, self.iteration_episodes(plan))
+            return Segment.of(
+                self.sampler.run(self.policy(), seeds, record=True), self.problem.cost_gamma
+            ), None
+        num_envs, steps = self.schedule.num_envs, self.schedule.steps
+        recorder = Recorder(self.actor, steps + 1, num_envs, self._columns)
+        return self._collector.collect(recorder, num_envs, steps), recorder
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         self._schedule = self._schedule or self._planned(plan)
         # Products this small gain nothing from BLAS's own threads. Its allowance goes to the two networks.
         threads = max((library.num_threads for library in _blas().lib_controllers), default=2)
         with _blas().limit(limits=1):
-            segment = self.collect(plan)
-            kl = self._learn(segment, plan, progress, threads)
+            segment, recorder = self._collect(plan)
+            kl = self._learn(segment, recorder, plan, progress, threads)
         if not np.isfinite(self.actor.network.parameters).all():
             raise ValueError("The policy's weights became NaN or infinite. Lower learning_rate.")
         sizes = safe_divisor(self._advantage_sizes)
         prices = self.problem.columns("multiplier", self.multipliers * sizes[0] / sizes[1:])
         return {**self._costs.summary(segment), "kl": kl, **prices}
 
-    def _learn(self, segment: Segment, plan: Plan, progress: float, threads: int) -> float:
+    def _learn(
+        self, segment: Segment, recorder: Recorder | None, plan: Plan, progress: float, threads: int
+    ) -> float:
         taken = slice(None) if segment.active.all() else np.flatnonzero(segment.active)
 
         def rows(array: np.ndarray) -> np.ndarray:
@@ -160,7 +181,12 @@ class ActorCriticLearner(Learner):
         observations = spaces.map_leaves(rows, segment.observations)
         if self.sampler.tally.timesteps == spaces.batch_size(observations):
             self.actor.observe(observations)  # harmless while the policy's outputs are still near zero
-        inputs = self._inputs(segment)
+            recorder = None
+        recorder = recorder or Recorder(self.actor, *segment.time.shape, self._columns)
+        for time in range(recorder.recorded, len(segment.time)):
+            recorder.record(spaces.map_leaves(itemgetter(time), segment.observations))
+        inputs = recorder.inputs
+        inputs[..., self.actor.features :] = self._critic_columns(segment)
         signals = np.stack([self.rewards(segment), *self._costs.step_costs(segment)], axis=2)
         values = self.critic.values(inputs.reshape(-1, inputs.shape[2])).reshape(*inputs.shape[:2], -1)
         advantages, returns = map(rows, self.advantages(segment, signals, values, progress))
@@ -170,14 +196,19 @@ class ActorCriticLearner(Learner):
         excess = self._costs.excess(segment, mean_costs, self._advantage_sizes[1:], plan, progress)
         self.multipliers = np.asarray(self.update_multipliers(excess), dtype=float).reshape(mean_costs.shape)
 
-        inputs, masks = rows(inputs), None if segment.masks is None else rows(segment.masks)
-        epochs = [minibatch_rows(len(inputs), self.schedule.minibatches, self.rng) for _ in range(self.schedule.epochs)]
+        inputs, outputs, raw_actions = map(rows, (inputs, recorder.outputs, segment.raw_actions))
+        masks = None if segment.masks is None else rows(segment.masks)
+        epochs = (
+            minibatch_rows(len(inputs), self.schedule.minibatches, self.rng)
+            for _ in range(self.schedule.epochs)
+        )
+        minibatches = [part for epoch in epochs for part in epoch]
         rate = self.schedule.learning_rate * self.step_share(progress)
         kl = _side_by_side(
             lambda: self.improve(
-                self.actor.batch(inputs, rows(segment.raw_actions), masks, advantages), epochs, progress
+                self.actor.batch(inputs, outputs, raw_actions, masks, advantages), minibatches, progress
             ),
-            lambda: self.critic.fit(inputs, targets, (part for epoch in epochs for part in epoch), rate),
+            lambda: self.critic.fit(inputs, targets, minibatches, rate),
             threads,
         )
         if progress < self.settings.normalize_until:
@@ -188,10 +219,9 @@ class ActorCriticLearner(Learner):
         """The size of a step now, as a share of the first."""
         return 1 - (1 - _LAST_STEP_SHARE) * progress if self.settings.anneal else 1.0
 
-    def _inputs(self, segment: Segment) -> np.ndarray:
-        """(T + 1, N, inputs): the actor's, and then those that only the critic reads."""
-        flat = spaces.map_leaves(lambda x: x.reshape(segment.time.size, *x.shape[2:]), segment.observations)
-        horizon, gamma, features = self.problem.horizon, self.schedule.gamma, self.actor.features
+    def _critic_columns(self, segment: Segment) -> np.ndarray:
+        """(T + 1, N, columns): what the critic reads besides the observation."""
+        horizon, gamma = self.problem.horizon, self.schedule.gamma
         units, terms = safe_divisor(self.critic.deviation), self._costs.terms(segment.totals)
         totals = [segment.totals[..., 0], *self._costs.limited(segment.totals)]
         # A steady signal's value is in proportion to the discounted number of steps that remain.
@@ -199,13 +229,13 @@ class ActorCriticLearner(Learner):
         columns = [
             2 * segment.time / horizon - 1,
             (2 * remaining / remaining[0] - 1).take(segment.time, mode="clip"),
-            *(np.arcsinh((total / unit).astype(np.float32)) / 2 for total, unit in zip(totals, units, strict=True)),
+            *(
+                np.arcsinh((total / unit).astype(np.float32)) / 2
+                for total, unit in zip(totals, units, strict=True)
+            ),
             *(np.tanh((term / unit).astype(np.float32)) for term, unit in zip(terms, units[1:], strict=True)),
         ]
-        inputs = np.empty((*segment.time.shape, features + len(columns)), dtype=np.float32)
-        inputs[..., :features] = self.policy().inputs(flat).reshape(*segment.time.shape, features)
-        inputs[..., features:] = np.stack(columns, axis=2, dtype=np.float32)
-        return inputs
+        return np.stack(columns, axis=2, dtype=np.float32)
 
     def advantages(
         self, segment: Segment, signals: np.ndarray, values: np.ndarray, progress: float
@@ -222,7 +252,9 @@ class ActorCriticLearner(Learner):
             missed = 1 - (segment.time[:-1][segment.terminated] + 1) / self.problem.horizon
             signals[segment.terminated, 1:] += (1 - progress / survival) * gamma * np.outer(missed, usual)
         discounts = gamma * (segment.active & ~segment.ended)[..., None]
-        advantages = generalized_advantages(signals, values[:-1], values[1:], discounts, self.schedule.gae_lambda)
+        advantages = generalized_advantages(
+            signals, values[:-1], values[1:], discounts, self.schedule.gae_lambda
+        )
         return advantages, advantages + values[:-1]
 
     def standardise(self, advantages: np.ndarray, segment: Segment) -> np.ndarray:
@@ -231,19 +263,20 @@ class ActorCriticLearner(Learner):
         self._advantage_sizes = moving_magnitude(self._advantage_sizes, advantages.std(axis=0), _SIZE_RATE)
         return np.ascontiguousarray(advantages / safe_divisor(self._advantage_sizes))
 
-    def improve(self, batch: Batch, epochs: list[list[np.ndarray]], progress: float) -> float:
-        """A step of Adam for each array of rows in each of ``epochs``. Returns the last mean KL divergence."""
+    def improve(self, batch: Batch, minibatches: list[np.ndarray], progress: float) -> float:
+        """A step of Adam for each array of rows in ``minibatches``. Returns the last one's mean KL divergence."""
         share, settings = self.step_share(progress), self.settings
         entropy = share * settings.entropy - self.problem.deterministic * settings.sharpening * progress**2
-        for epoch in epochs:
-            for rows in epoch:
-                minibatch = Minibatch(self.actor, batch, rows)
-                if rows is epoch[-1]:
-                    kl = float(minibatch.kl.mean())
-                minibatch.backward(self.surrogate(minibatch), entropy)
-                self.actor.network.ascend(share * self.schedule.learning_rate)
+        for rows in minibatches:
+            minibatch = Minibatch(self.actor, batch, rows)
+            kl = float(minibatch.kl.sum()) / len(rows)
             if self.stops_early(kl):
                 break
+            minibatch.backward(self.surrogate(minibatch), entropy)
+            self.actor.network.ascend(min(share, self._step_ceiling) * self.schedule.learning_rate)
+        # How far a step moves a policy depends on the task, so the step size backs off while it is too far.
+        factor = 1 / _BACKING_OFF if kl > settings.target_kl else _BACKING_OFF**0.25
+        self._step_ceiling = float(np.clip(min(share, self._step_ceiling) * factor, _LAST_STEP_SHARE, 1))
         return kl
 
     def policy(self) -> NetworkPolicy:

@@ -79,7 +79,10 @@ class Network(Stateful):
         self._layer_inputs = []
         for weight, bias in zip(self.weights, self.biases, strict=True):
             self._layer_inputs.append(inputs)
-            inputs, hidden = (_blocks(inputs) @ weight).reshape(len(inputs), -1), weight is not self.weights[-1]
+            inputs, hidden = (
+                (_blocks(inputs) @ weight).reshape(len(inputs), -1),
+                weight is not self.weights[-1],
+            )
             kernels.add_bias(inputs, bias, _RELU_FLOOR if hidden and self._relu else _NO_FLOOR)
             if hidden and not self._relu:
                 np.tanh(inputs, out=inputs)

@@ -40,7 +40,10 @@ class P3OLearner(ActorCriticLearner):
 
     def surrogate(self, minibatch: Minibatch) -> Slopes:
         ratio, clip_range = minibatch.ratio, self.settings.clip_range
-        slopes, clipped = clipped_slopes(ratio, minibatch.reward_advantage, clip_range), ratio.clip(1 - clip_range, 1 + clip_range)
+        slopes, clipped = (
+            clipped_slopes(ratio, minibatch.reward_advantage, clip_range),
+            ratio.clip(1 - clip_range, 1 + clip_range),
+        )
         for advantage, excess in zip(minibatch.cost_advantages.T, self._excess, strict=True):
             # The advantage's mean is 0, so taking it off changes only the noise of a minibatch.
             if (np.maximum(ratio * advantage, clipped * advantage) - advantage).mean() + excess > 0:

@@ -73,7 +73,9 @@ class PPOLagrangianLearner(ActorCriticLearner):
         """PPO's clipped objective of ``(A_R - multipliers @ A_C) / (1 + sum(multipliers))``."""
         multipliers = self.multipliers.astype(np.float32)
         advantage = minibatch.reward_advantage - minibatch.cost_advantages.dot(multipliers)
-        return Slopes(clipped_slopes(minibatch.ratio, advantage / (1 + multipliers.sum()), self.settings.clip_range))
+        return Slopes(
+            clipped_slopes(minibatch.ratio, advantage / (1 + multipliers.sum()), self.settings.clip_range)
+        )
 
 
 class PPOLagrangian(ActorCritic):

@@ -38,6 +38,8 @@ class ActorCriticSettings(Settings):
         learning_rate: Adam's first step size.
         anneal: Whether the steps and the entropy bonus shrink over the run.
         clip_range: How far from 1 a likelihood ratio may move and still be rewarded.
+        target_kl: The mean KL divergence that one iteration should not pass. The step size backs off while
+            iterations do, and an iteration ends at three times this.
         entropy: The first weight of the entropy bonus.
         sharpening: With ``deterministic=True``, the weight of an entropy penalty that grows over the
             run, so that the policy that is trained ends close to the noiseless one.
@@ -62,6 +64,7 @@ class ActorCriticSettings(Settings):
     learning_rate: float | None = None
     anneal: bool = True
     clip_range: float = 0.2
+    target_kl: float = 0.03
     entropy: float = 0.003
     sharpening: float = 0.05
     survival: float = 0.6
@@ -81,7 +84,8 @@ class ActorCriticSettings(Settings):
         self.check("gae_lambda", checks.number, optional=True, at_least=0, at_most=1)
         for name in ("normalize_until", "survival"):
             self.check(name, checks.number, at_least=0, at_most=1)
-        self.check("clip_range", checks.number, above=0)
+        for name in ("clip_range", "target_kl"):
+            self.check(name, checks.number, above=0)
         for name in ("entropy", "sharpening"):
             self.check(name, checks.number, at_least=0)
         for name in ("squash", "normalize", "normalize_bounded", "anneal"):
@@ -114,21 +118,25 @@ def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, most_s
     batch = max(batch, 2 if settings.batch_steps else 64)
 
     widest = min(512 if factory.native else 64, batch / min(horizon, 32))
-    num_envs = factory.num_envs or settings.num_envs or 2 ** round(math.log2(max(min(max(episodes / 70, 8), widest), 1)))
+    num_envs = (
+        factory.num_envs
+        or settings.num_envs
+        or 2 ** round(math.log2(max(min(max(episodes / 70, 8), widest), 1)))
+    )
     steps = max(round(batch / num_envs), 1)
     if horizon <= min(_SHORT_EPISODE, 2 * steps):  # episodes that run to the limit then restart all at once
         steps = horizon * max(round(steps / horizon), 1)
     batch = num_envs * steps
 
     epochs = settings.epochs or int(np.clip(round(2 * (18_000 / max(episodes, 1)) ** 0.6), 2, 10))
-    minibatches = settings.minibatches or int(np.clip(batch // 128, 1, max(batch // 1024, 12)))
+    minibatches = settings.minibatches or int(np.clip(batch // 128, 1, max(batch // 1024, 8)))
     return Schedule(
         num_envs,
         steps,
         iterations=max(round(budget / batch), 1),
         epochs=epochs,
         minibatches=minibatches,
-        learning_rate=settings.learning_rate or 0.002 * math.sqrt(2 / epochs) * (1000 / min(horizon, 1000)) ** 0.12,
+        learning_rate=settings.learning_rate or 0.002 * math.sqrt(2 / epochs),
         gamma=settings.gamma or max(1 - 1 / horizon, 0.9) if horizon <= 100 else settings.gamma or 0.99,
         gae_lambda=(0.9 if horizon <= 100 else 0.95) if settings.gae_lambda is None else settings.gae_lambda,
     )
