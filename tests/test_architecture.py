@@ -10,12 +10,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 CORE = {"safe_envs", "agents.core"}
-LEARNERS = {"agents.cce", "agents.vpg", "agents.baselines"}
+LEARNERS = {"agents.cce", "agents.vpg", "agents.baselines", "agents.actor_critic"}
 WORK = CORE | LEARNERS | {"agents.catalog", "agents.evaluation", "agents.exact"}
 MAY_IMPORT = {
     "safe_envs": set(),
     "agents.core": {"safe_envs"},
-    **dict.fromkeys(LEARNERS, CORE),
+    **dict.fromkeys(["agents.cce", "agents.actor_critic"], CORE),
+    **dict.fromkeys(["agents.vpg", "agents.baselines", "agents.toolkit"], CORE | {"agents.actor_critic"}),
     "agents.evaluation": CORE,
     "agents.catalog": CORE,
     "agents.exact": CORE | {"agents.vpg"},

@@ -1,11 +1,13 @@
 """Baselines built on Stable-Baselines3 and sb3-contrib, behind the same calls as every other agent.
 
 Training needs the ``[baselines]`` extra. Importing this package, and acting with a saved baseline, do not.
+``PPOLagrangian`` is :class:`agents.PPOLagrangian`, which needs no extra.
 """
 
 from typing import TYPE_CHECKING, Any
 
-from agents.baselines.algorithms import CPO, PPO, TRPO, PPOLagrangian
+from agents.actor_critic import PPOLagrangian
+from agents.baselines.algorithms import CPO, PPO, TRPO
 from agents.core import checks
 
 if TYPE_CHECKING:

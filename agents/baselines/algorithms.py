@@ -1,4 +1,4 @@
-"""The four baselines as agents. Nothing here imports torch until a learner is made."""
+"""The baselines as agents. Nothing here imports torch until a learner is made."""
 
 from collections.abc import Mapping
 from types import ModuleType
@@ -55,19 +55,6 @@ class TRPO(_Penalised):
 
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
         return _learners(self).TRPOLearner(sampler, rng, self.settings)
-
-
-class PPOLagrangian(Agent):
-    """PPO with a cost critic and a PID-controlled multiplier for each limit (Stooke et al., 2020).
-
-    The arguments are those of :class:`Agent`, and the settings those of :class:`PPOLagrangianSettings`.
-    """
-
-    name = "ppo-lagrangian"
-    settings_type = settings.PPOLagrangianSettings
-
-    def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
-        return _learners(self).PPOLagrangianLearner(sampler, rng, self.settings)
 
 
 class CPO(Agent):

@@ -119,32 +119,6 @@ class TRPOLearner(_Penalised, _TrustRegion):
         return {"kl": float(self.model.logger.name_to_value["train/kl_divergence_loss"])}
 
 
-class PPOLagrangianLearner(_Constrained, _Clipped):
-    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any) -> None:
-        super().__init__(sampler, rng, settings)
-        limits = len(self.problem.constraints)
-        self.memory.update(
-            integral=np.zeros(limits), smoothed=np.zeros(limits), advantage_sizes=np.zeros(1 + limits)
-        )
-
-    def update(
-        self, experience: Experience, rollouts: Rollouts, plan: Plan, progress: float
-    ) -> dict[str, float]:
-        settings, memory = self.settings, self.memory
-        excess = self.excess(rollouts, plan, progress)
-        # Bounded to [-1, 1], so that a start far outside a limit does not wind the integral up.
-        error = excess / estimates.unit(np.maximum(memory["deviations"], np.abs(excess)))
-        pid = estimates.PID(settings.kp, settings.ki, settings.kd, memory["integral"], memory["smoothed"])
-        multipliers = pid.update(error)
-        sizes = estimates.follow(memory["advantage_sizes"], experience.advantages.std(axis=0), 0.05)
-        memory.update(integral=pid.integral, smoothed=pid.smoothed, advantage_sizes=sizes)
-
-        prices = multipliers * estimates.unit(sizes[0]) / estimates.unit(sizes[1:])
-        experience.objective = experience.advantages[:, 0] - experience.advantages[:, 1:] @ prices
-        columns = super().update(experience, rollouts, plan, progress)
-        return columns | self.problem.columns("multiplier", prices)
-
-
 class CPOLearner(_Constrained, _TrustRegion):
     model_type = CPOModel
 

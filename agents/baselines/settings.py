@@ -134,28 +134,6 @@ class TRPOSettings(PenaltySettings, TrustRegionSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOLagrangianSettings(ClipSettings):
-    """The settings of :class:`PPOLagrangian`.
-
-    Attributes:
-        kp, ki, kd: The multipliers' proportional, integral and derivative gains. The error is in
-            deviations of an episode's cost, and the multiplier weighs standardised advantages, so the
-            gains do not depend on the units of reward or cost.
-    """
-
-    kp: float = 2.0
-    ki: float = 0.05
-    kd: float = 2.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("kp", "ki", "kd"):
-            self.check(name, checks.number, at_least=0)
-        if self.kp == self.ki == 0:
-            raise ValueError("With kp and ki both 0 no limit is held. Make one of them positive.")
-
-
-@dataclass(frozen=True, kw_only=True)
 class CPOSettings(TrustRegionSettings):
     """The settings of :class:`CPO`.
 
