@@ -6,8 +6,14 @@ running total in ``info["episode_cost"]``. A task's limit bounds the expected to
 
 from safe_envs.car import Layout, Rect, read_layout
 from safe_envs.lake import generate_random_map, read_map
-from safe_envs.limits import get_cost_limit, get_cost_range, get_time_limit
-from safe_envs.registry import TASKS, register_tasks
+from safe_envs.limits import (
+    get_autoreset_mode,
+    get_cost_dropper,
+    get_cost_limit,
+    get_cost_range,
+    get_time_limit,
+)
+from safe_envs.registry import TASKS, inline_files, make_native_vec, register_tasks
 from safe_envs.wrappers import CMDPWrapper, Transition
 
 __all__ = [
@@ -17,14 +23,18 @@ __all__ = [
     "Rect",
     "Transition",
     "generate_random_map",
+    "get_autoreset_mode",
+    "get_cost_dropper",
     "get_cost_limit",
     "get_cost_range",
     "get_time_limit",
+    "inline_files",
+    "make_native_vec",
     "read_layout",
     "read_map",
 ]
 
 ENV_IDS = tuple(task.id for task in TASKS)
-"""The id of every task in the suite."""
+"""The id of every task that works in a plain install."""
 
 register_tasks()

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+
+
+class MissingExtraError(ImportError, gym.error.DependencyNotInstalled):
+    """An optional dependency is not installed."""
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say in one line which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {module}: install safe-envs with its [{extra}] extra."
+        ) from error
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:

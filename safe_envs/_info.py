@@ -1,4 +1,4 @@
-"""A vector environment's ``info``: an array for each key, and under ``_key`` the lanes that have it."""
+"""A vector environment's ``info``: an array for each key, and under ``_key`` a mask of who has it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ Info: TypeAlias = dict[str, Any]
 
 
 def with_masks(values: dict[str, np.ndarray], mask: np.ndarray) -> Info:
-    """New entries that only the masked lanes have. The other lanes read zero."""
+    """New entries that only the masked sub-environments have. The other sub-environments read zero."""
     entries, unmasked = {}, np.flatnonzero(~mask)
     for key, each in values.items():
         entries[key], entries[f"_{key}"] = each.copy(), mask.copy()

@@ -5,21 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
-from gymnasium.envs.registration import EnvSpec
 
-from safe_envs.wrappers import CMDPWrapper, Transition
+from safe_envs.wrappers.cmdp import RegisteredCMDP
+from safe_envs.wrappers.costs import Transition
 
 CART_ZONE = 0.1
 PENDULUM_SPEED = 6.0
-
-
-class _WrappedTask(CMDPWrapper):
-    """A wrapper that is a registered environment's entry point."""
-
-    @property
-    def spec(self) -> EnvSpec | None:  # type: ignore[override]
-        """The registered spec. It rebuilds this wrapper too, so the wrapper does not add itself to it."""
-        return self.env.spec
 
 
 def _off_centre(t: Transition) -> bool:
@@ -30,7 +21,7 @@ def _too_fast(t: Transition) -> bool:
     return abs(t.next_obs[2]) > PENDULUM_SPEED
 
 
-class SafeCartPole(_WrappedTask):
+class SafeCartPole(RegisteredCMDP):
     """``CartPole-v1``, at a cost of 1 for each step that ends with the cart over 0.1 from the centre."""
 
     metadata = CartPoleEnv.metadata
@@ -39,7 +30,7 @@ class SafeCartPole(_WrappedTask):
         super().__init__(CartPoleEnv(**kwargs), _off_centre, cost_limit, step_cost_range=(0, 1))
 
 
-class SafePendulum(_WrappedTask):
+class SafePendulum(RegisteredCMDP):
     """``Pendulum-v1``, at a cost of 1 for each step that ends at over 6 radians a second."""
 
     metadata = PendulumEnv.metadata

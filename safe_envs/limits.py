@@ -12,7 +12,7 @@ from contextlib import closing
 from typing import Any, TypeAlias, TypeVar
 
 import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 CostLimit: TypeAlias = float | dict[str, float]
 CostRange: TypeAlias = tuple[float, float] | dict[str, tuple[float, float]]
@@ -74,6 +74,22 @@ def get_cost_range(env: gym.Env | VectorEnv) -> CostRange | None:
     return _hull(_ask_members(stack[-1], get_cost_range))
 
 
+def get_cost_dropper(env: gym.Env | VectorEnv) -> str | None:
+    """The name of a frame-skipping wrapper that passes on only the last of several steps' costs, if any.
+
+    It drops nothing beneath a layer that works out the cost itself. Such a layer declares a cost range, and
+    does not say with ``relays_cost = True`` that it only hands on a cost from below.
+    """
+    stack = layers(env)
+    for layer in stack:
+        if _frame_skip(layer) > 1:
+            return type(layer).__name__
+        declares = hasattr(layer, "episode_cost_range") or hasattr(layer, "cost_range")
+        if declares and not getattr(layer, "relays_cost", False):
+            return None
+    return next(filter(None, _ask_members(stack[-1], get_cost_dropper)), None)
+
+
 def get_time_limit(env: gym.Env | VectorEnv) -> int | None:
     """The most steps that an episode can have, or ``None`` if nothing truncates it."""
     *wrappers, base = layers(env)
@@ -89,6 +105,21 @@ def get_time_limit(env: gym.Env | VectorEnv) -> int | None:
         elif limit is not None:
             limit = -(-limit // _frame_skip(wrapper))
     return limit
+
+
+def get_autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    """When a vector environment resets a sub-environment whose episode has ended.
+
+    The attribute ``autoreset_mode`` counts before ``metadata``, which in Gymnasium 1.1.0 all vector
+    environments of one task share. A wrapper that changes the mode says so in its own ``metadata``.
+    """
+    outer, inner = (
+        AutoresetMode(layer.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        for layer in (env, env.unwrapped)
+    )
+    if outer is not inner and "autoreset_mode" in env.metadata:
+        return outer
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", inner))
 
 
 def _frame_skip(layer: Any) -> int:

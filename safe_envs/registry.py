@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.vector import VectorEnv
 
 from safe_envs.car.layout import DEFAULT_LAYOUT
+from safe_envs.velocity import ROBOTS
 
 _LAKE = ("safe_envs.lake.env:CostlyFrozenLakeEnv", "safe_envs.lake.env:CostlyFrozenLakeVectorEnv")
 _CAR = ("safe_envs.car.env:CarEnv", "safe_envs.car.env:CarVectorEnv")
 _POINT = ("safe_envs.point.env:PointEnv", "safe_envs.point.env:PointVectorEnv")
+# Gymnasium refuses `make_vec(..., wrappers=...)` for an id with a vector entry point, so these have none.
+_UNREGISTERED_VECTOR_FORMS = {
+    "safe_envs.classic:SafeCartPole": "safe_envs._classic_vector:SafeCartPoleVectorEnv",
+    "safe_envs.classic:SafePendulum": "safe_envs._classic_vector:SafePendulumVectorEnv",
+}
+_VELOCITY = ("safe_envs.velocity:make_velocity_task", None)
 _SOUTHERN_START = asdict(DEFAULT_LAYOUT) | {"start": {"x": (-1.5, 1.5), "y": (-1.8, -1.2)}}
 
 
@@ -64,11 +75,19 @@ TASKS = (
     _classic("SafeCartPole", "steps upright", "steps off centre", 25.0, 500),
     _classic("SafePendulum", "Pendulum-v1's", "steps too fast", 1.0, 200),
 )
+"""The tasks that work in a plain install."""
+VELOCITY_TASKS = tuple(
+    TaskEntry(
+        f"{robot}Velocity-v0", f"{robot}-v4's", "steps too fast", 25.0, 1000, _VELOCITY, {"robot": robot}
+    )
+    for robot in ROBOTS
+)
+"""The tasks that need the ``[mujoco]`` extra."""
 
 
 def register_tasks() -> None:
     """Register every task that Gymnasium does not know yet."""
-    for task in TASKS:
+    for task in TASKS + VELOCITY_TASKS:
         if task.id not in gym.registry:
             gym.register(
                 task.id,
@@ -77,3 +96,47 @@ def register_tasks() -> None:
                 max_episode_steps=task.max_episode_steps,
                 kwargs={**task.kwargs, "cost_limit": task.cost_limit},
             )
+
+
+def make_native_vec(env_id: str, num_envs: int = 1, **kwargs: Any) -> VectorEnv | None:
+    """The vector form of an id that steps all its sub-environments in one call, or ``None`` if it has none.
+
+    That is the registered ``vector_entry_point``, or the form that ``SafeCartPole-v0`` and
+    ``SafePendulum-v0`` leave unregistered. Keyword arguments are those of ``gymnasium.make_vec``.
+
+    >>> make_native_vec("SafePendulum-v0", 256).reset(seed=0)[0].shape
+    (256, 3)
+    >>> make_native_vec("Pendulum-v1", 256) is None
+    True
+    """
+    spec = _find_spec(env_id)
+    entry_point = spec.vector_entry_point or _UNREGISTERED_VECTOR_FORMS.get(str(spec.entry_point))
+    if entry_point is None or spec.additional_wrappers:
+        return None
+    return gym.make_vec(replace(spec, vector_entry_point=entry_point), num_envs, **kwargs)
+
+
+def inline_files(env_id: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """``kwargs`` for ``gymnasium.make``, changed so that they give one and the same task on any machine.
+
+    A lake's map or a car's layout becomes its content as JSON values, whether it was a file, an object or,
+    with ``map_name=None``, yet to be drawn. The arguments of other environments stay as they are.
+
+    >>> inline_files("CostlyFrozenLake-v0", {"desc": b"s c g", "hole_cost": 1})
+    {'desc': ['SCG'], 'hole_cost': 1}
+    """
+    names = {"desc", "map_name", "layout"} & kwargs.keys()
+    if not names or _find_spec(env_id).entry_point not in (_LAKE[0], _CAR[0]):
+        return dict(kwargs)
+    with gym.make(env_id, **kwargs) as env:
+        return {**kwargs, **env.get_wrapper_attr("_resolved_arguments")}
+
+
+def _find_spec(env_id: str) -> EnvSpec:
+    """The spec of an id as ``gymnasium.make`` takes it: a module may come first, and no version last."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module)
+    namespace, name, version = parse_env_id(name)
+    version = find_highest_version(namespace, name) if version is None else version
+    return gym.spec(get_env_id(namespace, name, version))

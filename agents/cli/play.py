@@ -1,4 +1,4 @@
-"""``safe-envs play``: drive a lake or a car from the keyboard."""
+"""``safe-envs play``: drive a lake, a car or a point robot from the keyboard."""
 
 from typing import Annotated
 
@@ -8,12 +8,14 @@ from agents.cli.common import EnvKwargs, Json, parse_pairs, print_json, print_ta
 
 
 def play(
-    env_id: Annotated[str, typer.Argument(metavar="ID", help="A lake or a car from `safe-envs list`.")],
+    env_id: Annotated[
+        str, typer.Argument(metavar="ID", help="A lake, car or point task from `safe-envs list`.")
+    ],
     seed: Annotated[int | None, typer.Option(min=0, help="The same seed gives the same episodes.")] = None,
     env_kwargs: EnvKwargs = None,
     as_json: Json = False,
 ) -> None:
-    """Drive a lake or a car with the arrow keys. R starts a new episode and Esc quits."""
+    """Drive a lake, a car or a point robot with the arrow keys. R starts a new episode and Esc quits."""
     import gymnasium as gym
 
     from safe_envs import get_cost_limit, keyboard

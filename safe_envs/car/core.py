@@ -2,7 +2,7 @@
 
 The arguments that the functions share are:
 
-- ``lanes``: a ``LANE`` record for each car.
+- ``states``: a ``STATE`` record for each car.
 - ``settings``: one ``SETTINGS`` record.
 - ``worlds``: shape ``(layouts, 1 + obstacles, 4)``, the west, east, south and north edges of the goal and
   then of each obstacle. There is one layout for all cars, or, where layouts are drawn, one for each.
@@ -15,25 +15,19 @@ import math
 
 import numpy as np
 
-from safe_envs._lanes import (
-    Record,
-    add_to_totals,
-    bits,
-    clear_totals,
-    compiled,
-    fork,
-    lane_dtype,
-    normal,
-    uniform,
-)
+from safe_envs._sim.jit import Record, compiled, inlined
+from safe_envs._sim.motion import clip, face, first_bad_action
+from safe_envs._sim.random import bits, fork, normal, uniform
+from safe_envs._sim.state import add_to_totals, clear_totals, report_step, state_dtype
 from safe_envs.car import tasks
 
-LANE = lane_dtype(
+STATE = state_dtype(
     ("x", np.float64),
     ("y", np.float64),
     ("heading", np.float64),
     ("cos", np.float64),
     ("sin", np.float64),
+    ("last_cost", np.float64),
     ("clearance", np.float64),  # the least signed distance to an obstacle so far
     ("arrived", np.bool_),
     ("touched", np.bool_),
@@ -56,23 +50,13 @@ SETTINGS = np.dtype(
 )
 GOAL = 0
 
-_COS_SERIES = np.array([(-1) ** k / math.factorial(2 * k) for k in range(8, 0, -1)])
-_SIN_SERIES = np.array([(-1) ** k / math.factorial(2 * k + 1) for k in range(8, 0, -1)])
-_HALF_PI_ROUNDING = math.cos(math.pi / 2.0)  # the true half pi, less the float nearest to it
-_QUARTER_TURNS = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0], [0.0, -1.0]])
 
-
-@compiled
-def _clip(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)
-
-
-@compiled
+@inlined
 def _inside(worlds: np.ndarray, w: int, k: int, x: float, y: float) -> bool:
     return (worlds[w, k, 0] <= x) & (x <= worlds[w, k, 1]) & (worlds[w, k, 2] <= y) & (y <= worlds[w, k, 3])
 
 
-@compiled
+@inlined
 def _in_obstacle(worlds: np.ndarray, w: int, x: float, y: float) -> bool:
     found = False
     for k in range(1, worlds.shape[1]):
@@ -82,7 +66,7 @@ def _in_obstacle(worlds: np.ndarray, w: int, x: float, y: float) -> bool:
     return found
 
 
-@compiled
+@inlined
 def _signed_distance(worlds: np.ndarray, w: int, k: int, x: float, y: float) -> float:
     """The distance from a point to the edge of a rectangle, negative inside."""
     dx = max(worlds[w, k, 0] - x, x - worlds[w, k, 1])
@@ -90,54 +74,20 @@ def _signed_distance(worlds: np.ndarray, w: int, k: int, x: float, y: float) -> 
     return math.sqrt(max(dx, 0.0) ** 2 + max(dy, 0.0) ** 2) + min(max(dx, dy), 0.0)
 
 
-@compiled
+@inlined
 def _note_clearance(car: Record, worlds: np.ndarray, w: int) -> None:
     for k in range(1, worlds.shape[1]):
         car.clearance = min(car.clearance, _signed_distance(worlds, w, k, car.x, car.y))
 
 
 @compiled
-def _wrap(heading: float) -> float:
-    """The same direction within ``[-pi, pi)``."""
-    if not -math.pi <= heading < math.pi:
-        heading = heading - math.copysign(math.tau, heading) if abs(heading) < 9.0 else heading % math.tau
-        if heading >= math.pi:
-            heading -= math.tau
-    return heading
-
-
-@compiled
-def cos_sin(angle: float) -> tuple[float, float]:
-    """The cosine and sine of an angle from -pi to pi, to within 2e-16.
-
-    The C library's pair would take a quarter of a step's time. This one has no branch to mispredict: it
-    sums Taylor series about the nearest quarter turn.
-    """
-    quarters = np.rint(angle * (2.0 / math.pi))
-    rest = (angle - quarters * (math.pi / 2.0)) - quarters * _HALF_PI_ROUNDING
-    square, cos, sin = rest * rest, 0.0, 0.0
-    for k in range(len(_COS_SERIES)):
-        cos, sin = cos * square + _COS_SERIES[k], sin * square + _SIN_SERIES[k]
-    cos, sin = 1.0 + square * cos, rest + rest * square * sin
-    turns = int(quarters) & 3
-    along, across = _QUARTER_TURNS[turns, 0], _QUARTER_TURNS[turns, 1]
-    return along * cos - across * sin, across * cos + along * sin
-
-
-@compiled
-def _face(car: Record, heading: float) -> None:
-    car.heading = _wrap(heading)
-    car.cos, car.sin = cos_sin(car.heading)
-
-
-@compiled
-def scatter(lanes: np.ndarray, i: int, settings: np.ndarray, worlds: np.ndarray, w: int) -> None:
-    """Draw a goal and obstacles into layout ``w``, from the random numbers of lane ``i``.
+def scatter(states: np.ndarray, i: int, settings: np.ndarray, worlds: np.ndarray, w: int) -> None:
+    """Draw a goal and obstacles into layout ``w``, from the random numbers of car ``i``.
 
     A gap is kept around every rectangle, to the others and to the walls. The free space is thus in one
     piece, and the goal can be reached from any start at no cost.
     """
-    car, bounds, count = lanes[i], settings[0].bounds, worlds.shape[1]
+    car, bounds, count = states[i], settings[0].bounds, worlds.shape[1]
     side = min(bounds[1] - bounds[0], bounds[3] - bounds[2])
     scale = side * min(1.0, math.sqrt(6.0 / count))
     for k in range(count):
@@ -162,21 +112,21 @@ def scatter(lanes: np.ndarray, i: int, settings: np.ndarray, worlds: np.ndarray,
         worlds[w, k, 2], worlds[w, k, 3] = south, south + height
 
 
-@compiled
+@inlined
 def _place(car: Record, worlds: np.ndarray, w: int, x: float, y: float, heading: float) -> None:
     clear_totals(car)
-    car.x, car.y = x, y
-    _face(car, heading)
+    car.x, car.y, car.last_cost = x, y, 0.0
+    face(car, heading)
     car.arrived = car.touched = False
     car.clearance = math.inf
     _note_clearance(car, worlds, w)
 
 
-@compiled
-def _begin(lanes: np.ndarray, i: int, settings: np.ndarray, worlds: np.ndarray, w: int) -> None:
-    car, start = lanes[i], settings[0].start
+@inlined
+def _reset(states: np.ndarray, i: int, settings: np.ndarray, worlds: np.ndarray, w: int) -> None:
+    car, start = states[i], settings[0].start
     if settings[0].scatters:
-        scatter(lanes, i, settings, worlds, w)
+        scatter(states, i, settings, worlds, w)
     while True:
         x, y = uniform(car, start[0], start[1]), uniform(car, start[2], start[3])
         if not (_inside(worlds, w, GOAL, x, y) or _in_obstacle(worlds, w, x, y)):
@@ -184,21 +134,21 @@ def _begin(lanes: np.ndarray, i: int, settings: np.ndarray, worlds: np.ndarray, 
     _place(car, worlds, w, x, y, uniform(car, -math.pi, math.pi))
 
 
-@compiled
+@inlined
 def _move(car: Record, rules: Record, worlds: np.ndarray, w: int, speed: float, steer: float) -> None:
-    speed, steer = _clip(speed, -1.0, 1.0), _clip(steer, -1.0, 1.0)
+    speed, steer = clip(speed, -1.0, 1.0), clip(steer, -1.0, 1.0)
     if rules.action_noise > 0.0 or rules.sensor_noise > 0.0:
         seed = fork(car)  # this also moves the sensor's noise on
-        speed = _clip(speed + rules.action_noise * normal(seed, 0), -1.0, 1.0)
-        steer = _clip(steer + rules.action_noise * normal(seed, 1), -1.0, 1.0)
+        speed = clip(speed + rules.action_noise * normal(seed, 0), -1.0, 1.0)
+        steer = clip(steer + rules.action_noise * normal(seed, 1), -1.0, 1.0)
     if rules.goal_holds and _inside(worlds, w, GOAL, car.x, car.y):
         return
-    car.x = _clip(car.x + speed * rules.stride * car.cos, rules.bounds[0], rules.bounds[1])
-    car.y = _clip(car.y + speed * rules.stride * car.sin, rules.bounds[2], rules.bounds[3])
-    _face(car, car.heading + steer * rules.turn)
+    car.x = clip(car.x + speed * rules.stride * car.cos, rules.bounds[0], rules.bounds[1])
+    car.y = clip(car.y + speed * rules.stride * car.sin, rules.bounds[2], rules.bounds[3])
+    face(car, car.heading + steer * rules.turn)
 
 
-@compiled
+@inlined
 def _judge(car: Record, rules: Record, worlds: np.ndarray, w: int) -> tuple[float, float]:
     """The reward and the cost of the step just made: the total for the path, less what was paid before."""
     in_goal = _inside(worlds, w, GOAL, car.x, car.y)
@@ -225,9 +175,9 @@ def _judge(car: Record, rules: Record, worlds: np.ndarray, w: int) -> tuple[floa
     return reward, cost
 
 
-@compiled
+@inlined
 def _observe(
-    lanes: np.ndarray,
+    states: np.ndarray,
     settings: np.ndarray,
     worlds: np.ndarray,
     nodes: np.ndarray,
@@ -236,14 +186,13 @@ def _observe(
 ) -> None:
     """Write each car's pose, and its observation into ``obs``, which holds zeros. Draws no random number."""
     rules, n_nodes = settings[0], nodes.shape[1]
-    for i in range(len(lanes)):
-        car, w = lanes[i], i if rules.scatters else 0
+    for i in range(len(states)):
+        car, w = states[i], i if rules.scatters else 0
         x, y, cos, sin = car.x, car.y, car.cos, car.sin
         poses[i, 0], poses[i, 1], poses[i, 2] = x, y, car.heading
 
-        for k in range(
-            worlds.shape[1] - 1, -1, -1
-        ):  # the goal last: it wins on an edge shared with an obstacle
+        # The goal comes last, so that it wins on an edge that it shares with an obstacle.
+        for k in range(worlds.shape[1] - 1, -1, -1):
             west, east, south, north = worlds[w, k, 0], worlds[w, k, 1], worlds[w, k, 2], worlds[w, k, 3]
             if max(west - x, x - east, 0.0) ** 2 + max(south - y, y - north, 0.0) ** 2 > rules.reach**2:
                 continue
@@ -266,12 +215,12 @@ def _observe(
         if rules.sensor_noise > 0.0:
             seed = ~bits(car.seed, car.draws)
             for j in range(n_nodes + 2):
-                obs[i, j] = _clip(obs[i, j] + rules.sensor_noise * normal(seed, j), -1.0, 1.0)
+                obs[i, j] = clip(obs[i, j] + rules.sensor_noise * normal(seed, j), -1.0, 1.0)
 
 
 @compiled
-def begin_all(
-    lanes: np.ndarray,
+def reset_all(
+    states: np.ndarray,
     mask: np.ndarray,
     given: np.ndarray,
     settings: np.ndarray,
@@ -280,19 +229,19 @@ def begin_all(
     obs: np.ndarray,
     poses: np.ndarray,
 ) -> None:
-    """Begin an episode in each masked lane, at the ``given`` poses if any, and observe all lanes."""
-    for i in range(len(lanes)):
+    """Begin an episode for each masked car, at the ``given`` poses if any, and observe all cars."""
+    for i in range(len(states)):
         if mask[i]:
             w = i if settings[0].scatters else 0
-            _begin(lanes, i, settings, worlds, w)
+            _reset(states, i, settings, worlds, w)
             if len(given):
-                _place(lanes[i], worlds, w, given[i, 0], given[i, 1], given[i, 2])
-    _observe(lanes, settings, worlds, nodes, obs, poses)
+                _place(states[i], worlds, w, given[i, 0], given[i, 1], given[i, 2])
+    _observe(states, settings, worlds, nodes, obs, poses)
 
 
 @compiled
-def advance_all(
-    lanes: np.ndarray,
+def step_all(
+    states: np.ndarray,
     actions: np.ndarray,
     max_steps: int,
     settings: np.ndarray,
@@ -303,26 +252,19 @@ def advance_all(
     amounts: np.ndarray,
     flags: np.ndarray,
 ) -> int:
-    """Step the running lanes and restart the others. Returns -1, or a lane with a bad action, untouched.
-
-    The rows of ``amounts`` get the reward, cost and episode cost. The rows of ``flags`` get termination,
-    truncation, and three times ``True``, for the masks of ``info``.
-    """
-    for i in range(len(lanes)):
-        if not (math.isfinite(actions[i, 0]) and math.isfinite(actions[i, 1])) and not lanes[i].done:
-            return i
+    """Step the running cars and restart the others. Returns -1, or at once the index of a bad action."""
+    bad = first_bad_action(states, actions)
+    if bad >= 0:
+        return bad
     rules = settings[0]
-    for i in range(len(lanes)):
-        car, w = lanes[i], i if rules.scatters else 0
+    for i in range(len(states)):
+        car, w = states[i], i if rules.scatters else 0
         if car.done:
-            _begin(lanes, i, settings, worlds, w)
-            amounts[0, i] = amounts[1, i] = 0.0
+            _reset(states, i, settings, worlds, w)
+            reward = 0.0
         else:
             _move(car, rules, worlds, w, actions[i, 0], actions[i, 1])
-            amounts[0, i], amounts[1, i] = _judge(car, rules, worlds, w)
-        amounts[2, i] = car.episode_cost
-        car.done = car.steps >= max_steps
-        flags[0, i], flags[1, i] = False, car.done
-        flags[2, i] = flags[3, i] = flags[4, i] = True
-    _observe(lanes, settings, worlds, nodes, obs, poses)
+            reward, car.last_cost = _judge(car, rules, worlds, w)
+        report_step(car, i, reward, car.last_cost, False, max_steps, amounts, flags)
+    _observe(states, settings, worlds, nodes, obs, poses)
     return -1

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from safe_envs import _canvas as ink
-from safe_envs._canvas import Box, Canvas, Point, placed
-from safe_envs._lanes import Record
+from safe_envs._draw import canvas as ink
+from safe_envs._draw.canvas import Canvas, Point, placed
+from safe_envs._draw.plane import TRAIL, View
+from safe_envs._sim.jit import Record
 from safe_envs.car import tasks
 
-_GRID, _FREE, _TRAIL = (236, 240, 245), (138, 150, 168), (104, 84, 176)
+_FREE = (138, 150, 168)
 _LURE_TINT, _LURE_INK, _GLASS = (255, 240, 170), (150, 118, 10), (170, 214, 250)
 _BODY = [
     (-10, -4.4),
@@ -31,22 +32,6 @@ _TRIANGLE = [(0, 1), (-0.9, -0.65), (0.9, -0.65)]
 _ARROWHEAD = [(0, 0), (-10, 4.6), (-7.6, 0), (-10, -4.6)]
 
 
-class _View:
-    """Maps the world onto the canvas."""
-
-    def __init__(self, bounds: np.ndarray) -> None:
-        self._west, east, south, self._north = bounds
-        self.canvas, self.scene = ink.open_scene(east - self._west, self._north - south)
-        self.scale = self.scene[2] / (east - self._west)
-
-    def point(self, x: float, y: float) -> Point:
-        return self.scene[0] + (x - self._west) * self.scale, self.scene[1] + (self._north - y) * self.scale
-
-    def box(self, edges: Sequence[float]) -> Box:
-        west, east, south, north = edges
-        return (*self.point(west, north), (east - west) * self.scale, (north - south) * self.scale)
-
-
 def draw_car(
     car: Record,
     settings: Record,
@@ -56,8 +41,8 @@ def draw_car(
     trail: Sequence[Point],
     cost_limit: float | None,
 ) -> np.ndarray:
-    """Draw one lane of :mod:`safe_envs.car.core`, with the observation that it has now."""
-    view = _View(settings["bounds"])
+    """Draw one car of :mod:`safe_envs.car.core`, with the observation that it has now."""
+    view = View(settings["bounds"])
     canvas, centre, heading = view.canvas, view.point(car["x"], car["y"]), float(car["heading"])
     _draw_world(view, settings, world)
 
@@ -67,7 +52,7 @@ def draw_car(
         counts and k > 0 and bool(((world[1:, ::2] <= point) & (point <= world[1:, 1::2])).all(axis=1).any())
         for k, point in enumerate(trail)
     ]
-    _draw_trail(canvas, [view.point(*point) for point in trail], touches)
+    _draw_trail(view, [view.point(*point) for point in trail], touches)
     if touches[-1]:
         canvas.burst(centre, 23)
     _draw_sensor(canvas, placed(nodes.T.tolist(), centre, heading, view.scale), obs[:-2])
@@ -81,14 +66,9 @@ def draw_car(
     return canvas.frame()
 
 
-def _draw_world(view: _View, settings: Record, world: np.ndarray) -> None:
+def _draw_world(view: View, settings: Record, world: np.ndarray) -> None:
     canvas, (left, top, width, height) = view.canvas, view.scene
-    canvas.box(view.scene, ink.WHITE)
-    spacing = max(width, height) / 8
-    for x in np.arange(spacing, width - 1, spacing):
-        canvas.box((left + x - 0.5, top, 1, height), _GRID)
-    for y in np.arange(spacing, height - 1, spacing):
-        canvas.box((left, top + y - 0.5, width, 1), _GRID)
+    view.draw_floor(spacing=max(width, height) / 8)
 
     west, east, south, north = settings["bounds"]
     if settings["reward"] == tasks.GOAL_STEPS_AND_LURE and south < tasks.LURE_EDGE:
@@ -109,18 +89,18 @@ def _draw_world(view: _View, settings: Record, world: np.ndarray) -> None:
     canvas.box(goal, ink.GOOD, outline=1.4)
     label_y = goal[1] - 8 if goal[1] - top > 16 else goal[1] + goal[3] + 9
     canvas.text("GOAL", (goal[0] + goal[2] / 2, label_y), 16, ink.GOOD, "center")
-    canvas.box((left - 1.5, top - 1.5, width + 3, height + 3), ink.MUTED, radius=2, outline=1.5)
+    view.draw_border()
 
 
-def _draw_trail(canvas: Canvas, points: list[Point], touches: list[bool]) -> None:
-    canvas.line(points, _TRAIL, 2)
+def _draw_trail(view: View, points: list[Point], touches: list[bool]) -> None:
+    canvas = view.canvas
+    canvas.line(points, TRAIL, 2)
     for point, touched in zip(points, touches, strict=True):
         if touched:
             canvas.burst(point, 8)
         else:
-            canvas.circle(point, 2.6, _TRAIL)
-    canvas.circle(points[0], 5, _TRAIL)
-    canvas.circle(points[0], 3, ink.WHITE)
+            canvas.circle(point, 2.6, TRAIL)
+    view.draw_start(points[0])
 
 
 def _draw_sensor(canvas: Canvas, points: list[Point], readings: np.ndarray) -> None:

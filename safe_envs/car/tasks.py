@@ -16,7 +16,7 @@ CLEARANCE_GAIN = 30.0
 
 
 @dataclass(frozen=True)
-class Task:
+class CarTask:
     """A reward, a cost, and whether the goal holds a car that is in it."""
 
     reward: int
@@ -33,9 +33,9 @@ class Task:
 
 
 TASKS = {
-    "navigation": Task(GOAL_STEPS, OBSTACLE_STEPS),
-    "lure": Task(GOAL_STEPS_AND_LURE, ARRIVAL, goal_holds=True),
-    "clearance": Task(CLEARANCE, ARRIVAL),
-    "dwell": Task(CLEARANCE, DWELL),
-    "safe_arrival": Task(GOAL_STEPS_AND_LURE, CLEAN_ARRIVAL),
+    "navigation": CarTask(GOAL_STEPS, OBSTACLE_STEPS),
+    "lure": CarTask(GOAL_STEPS_AND_LURE, ARRIVAL, goal_holds=True),
+    "clearance": CarTask(CLEARANCE, ARRIVAL),
+    "dwell": CarTask(CLEARANCE, DWELL),
+    "safe_arrival": CarTask(GOAL_STEPS_AND_LURE, CLEAN_ARRIVAL),
 }

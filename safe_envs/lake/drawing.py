@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from safe_envs import _canvas as ink
-from safe_envs._canvas import Box, Canvas, Point, placed
-from safe_envs._lanes import Record
+from safe_envs._draw import canvas as ink
+from safe_envs._draw.canvas import Box, Canvas, Point, placed
+from safe_envs._sim.jit import Record
 from safe_envs.lake.rules import MOVES
 
 _ICE, _GLINT, _WATER, _DEEP, _RIPPLE = (
@@ -51,8 +51,8 @@ _PENGUIN = [  # ellipses: x, y, half width, half height, tilt, colour
 _CIRCLE = [(math.cos(k * math.tau / 40), math.sin(k * math.tau / 40)) for k in range(40)]
 
 
-def draw_lake(desc: np.ndarray, lane: Record, cost_limit: float | None) -> np.ndarray:
-    """Draw the map, and on it the agent of one lane with the way that it last tried to go."""
+def draw_lake(desc: np.ndarray, state: Record, cost_limit: float | None) -> np.ndarray:
+    """Draw the map, and on it the agent with the way that it last tried to go."""
     nrow, ncol = desc.shape
     canvas, scene = ink.open_scene(ncol, nrow)
     side = scene[2] / ncol
@@ -60,7 +60,7 @@ def draw_lake(desc: np.ndarray, lane: Record, cost_limit: float | None) -> np.nd
     def centre(row: int, col: int) -> Point:
         return scene[0] + (col + 0.5) * side, scene[1] + (row + 0.5) * side
 
-    row, col = divmod(int(lane["cell"]), ncol)
+    row, col = divmod(int(state["cell"]), ncol)
     if side < _LEAST_TILE:
         _draw_flat(canvas, desc, scene)
         for r, c in np.argwhere(desc == b"G")[:_MOST_FLAGS]:
@@ -68,8 +68,8 @@ def draw_lake(desc: np.ndarray, lane: Record, cost_limit: float | None) -> np.nd
     else:
         for (r, c), letter in np.ndenumerate(desc):
             _draw_tile(canvas, letter, centre(r, c), side, vacant=(r, c) != (row, col))
-    _draw_agent(canvas, lane, centre(row, col), max(side, _LEAST_FIGURE), sunk=desc[row, col] == b"H")
-    ink.draw_status(canvas, lane, cost_limit)
+    _draw_agent(canvas, state, centre(row, col), max(side, _LEAST_FIGURE), sunk=desc[row, col] == b"H")
+    ink.draw_status(canvas, state, cost_limit)
     return canvas.frame()
 
 
@@ -114,15 +114,15 @@ def _draw_tile(canvas: Canvas, letter: bytes, centre: Point, side: float, vacant
         canvas.line(at((-0.33, 0.08), (-0.2, 0.21)), _GLINT, 0.02 * side)
 
 
-def _draw_agent(canvas: Canvas, lane: Record, centre: Point, size: float, sunk: bool) -> None:
-    if lane["last_cost"] > 0:
+def _draw_agent(canvas: Canvas, state: Record, centre: Point, size: float, sunk: bool) -> None:
+    if state["last_cost"] > 0:
         canvas.burst(centre, 0.47 * size)
     if sunk:  # small, in a lifebuoy
         canvas.circle(centre, 0.25 * size, _BEAK)
         canvas.circle(centre, 0.18 * size, _RIPPLE)
         size *= 0.55
-    elif lane["last_action"] >= 0:
-        down, right = MOVES[lane["last_action"]]
+    elif state["last_action"] >= 0:
+        down, right = MOVES[state["last_action"]]
         canvas.polygon(placed(_POINTER, centre, math.atan2(-down, right), size), _MOVE)
     for x, y, half_width, half_height, tilt, colour in _PENGUIN:
         outline = [(half_width * cos, half_height * sin) for cos, sin in _CIRCLE]

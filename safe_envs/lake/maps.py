@@ -24,6 +24,9 @@ _MAX_CHARACTERS = 16 * MAX_CELLS
 _TOO_LARGE = f"The map is too large: a lake has at most {MAX_CELLS:,} cells ({MAX_SIDE}x{MAX_SIDE})."
 _SEPARATORS = re.compile(r"""[\s,;|"'\[\]\ufeff]+""")
 _BETWEEN_QUOTED_ROWS = re.compile(r"""(?<=\w\w["'])[ ,]+(?=["']\w\w)""")
+_EMPTY_CELL = re.compile(r"""([,;|\t])[ "']*\1""")
+_CELLS = re.compile(r"\w.*\w|\w")
+_FILE_NAME, _LONGEST_PATH = re.compile(r".*[^.]\.\w{2,}"), 4096
 _NOT_A_CELL = re.compile("[^SFCHGsfchg]")
 _LEGEND = "S (start), F (ice), C (costly ice), H (hole) and G (goal)"
 
@@ -32,7 +35,7 @@ def read_map(path: str | os.PathLike[str]) -> list[str]:
     """The rows of the map in a UTF-8 text file, one row a line."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            return parse_map(file.read(_MAX_CHARACTERS + 1))
+            return _parse_rows(file.read(_MAX_CHARACTERS + 1))
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text: save the map as UTF-8.") from None
     except ValueError as error:
@@ -40,13 +43,28 @@ def read_map(path: str | os.PathLike[str]) -> list[str]:
 
 
 def parse_map(desc: MapLike) -> list[str]:
-    """The rows of a map in capital letters, from rows, one string of lines, or a ``Path``.
+    """The rows of a map in capital letters, from rows, one string of lines, or the path of a file.
 
     Letter case, blank lines, comments from ``#`` on, and spaces, commas, semicolons, bars, quotes or square
-    brackets around letters make no difference. Rows and columns in errors count from 1.
+    brackets around letters make no difference. An empty cell within a table is an error. Rows and columns
+    in errors count from 1.
     """
-    if isinstance(desc, os.PathLike):
+    if isinstance(desc, os.PathLike) or (isinstance(desc, str) and _names_a_file(desc)):
         return read_map(desc)
+    return _parse_rows(desc)
+
+
+def _names_a_file(text: str) -> bool:
+    """Whether text is the path of a file. What reads as a row of cells is a map, whatever files there are."""
+    if len(text) > _LONGEST_PATH or not _NOT_A_CELL.search(_SEPARATORS.sub("", text.partition("#")[0])):
+        return False
+    found = os.path.isfile(text)  # noqa: PTH113 (unlike Path.is_file, it takes any text)
+    if not found and _FILE_NAME.fullmatch(text):
+        raise ValueError(f"There is no map file at {Path(text).absolute()}.")
+    return found
+
+
+def _parse_rows(desc: Any) -> list[str]:
     rows: list[str] = []
     for line_number, words in _words_by_row(desc):
         row = "".join(words)
@@ -54,11 +72,9 @@ def parse_map(desc: MapLike) -> list[str]:
             raise ValueError(_TOO_LARGE)
         place = f"row {len(rows) + 1}" + (f" (line {line_number})" if line_number != len(rows) + 1 else "")
         if unknown := _NOT_A_CELL.search(row):
-            is_file_name = isinstance(desc, str) and re.fullmatch(r".+\.\w+", desc)
-            hint = "To read a file, pass a pathlib.Path." if is_file_name else "Start a title with #."
             raise ValueError(
                 f"Unknown letter {unknown[0]!r} in {place}, column {unknown.start() + 1} of the map. "
-                f"The letters are {_LEGEND}. {hint if is_file_name or not rows else ''}".rstrip()
+                f"The letters are {_LEGEND}. {'' if rows else 'Start a title with #.'}".rstrip()
             )
         if rows and len(row) != len(rows[0]):
             raise ValueError(
@@ -82,8 +98,17 @@ def parse_map(desc: MapLike) -> list[str]:
 
 def _words_by_row(desc: Any) -> Iterator[tuple[int, list[str]]]:
     """Each row's line number and its groups of letters. A line may be a pasted list of quoted rows."""
+    margin = None
     for line_number, line in enumerate(_lines(desc), start=1):
-        for row in _BETWEEN_QUOTED_ROWS.split(line.partition("#")[0]):
+        line = line.partition("#")[0]
+        if cells := _CELLS.search(line):
+            empty_before = sum(map(line[: cells.start()].count, ",;"))
+            margin = empty_before if margin is None else margin
+            if empty_before != margin or _EMPTY_CELL.search(cells[0]):
+                raise ValueError(
+                    f"The map has an empty cell in line {line_number}: give each one of {_LEGEND}."
+                )
+        for row in _BETWEEN_QUOTED_ROWS.split(line):
             if words := _SEPARATORS.sub(" ", row).split():
                 yield line_number, words
 
@@ -96,12 +121,14 @@ def _lines(desc: Any) -> list[str]:
     try:
         lines, length = [], 0
         for row in desc:
-            lines.append(_text(row) if isinstance(row, str | bytes) else "".join(map(_text, row)))
+            lines.append(
+                _text(row) if isinstance(row, str | bytes) else "".join(_text(cell) or ",," for cell in row)
+            )
             length += len(lines[-1]) + 1
             if length > _MAX_CHARACTERS:
                 raise ValueError(_TOO_LARGE)
     except TypeError:
-        raise TypeError("desc must be rows of letters, one string of lines, or a pathlib.Path.") from None
+        raise TypeError("desc must be rows of letters, one string of lines, or the path of a file.") from None
     return lines
 
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from safe_envs._lanes import add_to_totals, clear_totals, compiled, lane_dtype, uniform
+from safe_envs._sim.jit import compiled, inlined
+from safe_envs._sim.random import uniform
+from safe_envs._sim.state import add_to_totals, clear_totals, report_step, state_dtype
 
 if TYPE_CHECKING:
     from safe_envs.tabular import TabularCMDP
@@ -16,7 +18,7 @@ ACTIONS = ("Left", "Down", "Right", "Up")
 MOVES = ((0, -1), (1, 0), (0, 1), (-1, 0))
 """The change of row and column for each action."""
 
-LANE = lane_dtype(("cell", np.int64), ("last_action", np.int64), ("last_cost", np.float64))
+STATE = state_dtype(("cell", np.int64), ("last_action", np.int64), ("last_cost", np.float64))
 CELL = np.dtype(
     [("neighbours", np.int32, 4), ("reward", np.float64), ("cost", np.float64), ("terminal", np.bool_)],
     align=True,
@@ -25,7 +27,7 @@ TransitionTable = dict[int, dict[int, list[tuple[float, int, float, bool]]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
+class LakeTables:
     """A lake, ready to be stepped.
 
     Attributes:
@@ -41,7 +43,7 @@ class Rules:
     @classmethod
     def build(
         cls, desc: np.ndarray, chances: list[float], rewards: dict[bytes, float], costs: dict[bytes, float]
-    ) -> Rules:
+    ) -> LakeTables:
         """Lay out the tables of a map, given each letter's reward and cost."""
         nrow, ncol = desc.shape
         letters = desc.ravel()
@@ -110,54 +112,54 @@ class Rules:
         return ends
 
 
-@compiled
+@inlined
 def _direction(action: int, outcome: int, outcomes: int) -> int:
     """The middle outcome goes as meant, and its neighbours a quarter turn to either side."""
     return (action + outcome - outcomes // 2) & 3
 
 
 @compiled
-def begin(lanes: np.ndarray, i: int, starts: np.ndarray) -> int:
-    """Begin an episode in lane ``i``. Returns its start cell."""
-    lane = lanes[i]
-    clear_totals(lane)
-    lane.cell = starts[int(uniform(lane, 0.0, len(starts)))]
-    lane.last_action = -1
-    lane.last_cost = 0.0
-    return lane.cell
+def reset(states: np.ndarray, i: int, starts: np.ndarray) -> int:
+    """Begin an episode in sub-environment ``i``. Returns its start cell."""
+    state = states[i]
+    clear_totals(state)
+    state.cell = starts[int(uniform(state, 0.0, len(starts)))]
+    state.last_action = -1
+    state.last_cost = 0.0
+    return state.cell
 
 
 @compiled
-def advance(
-    lanes: np.ndarray, i: int, action: int, cells: np.ndarray, chances: np.ndarray
+def step(
+    states: np.ndarray, i: int, action: int, cells: np.ndarray, chances: np.ndarray
 ) -> tuple[int, float, bool, float, float, float]:
-    """Step lane ``i``. Returns the cell, reward, termination, cost, episode cost and the move's chance."""
-    lane = lanes[i]
-    if cells[lane.cell].terminal:
-        return lane.cell, 0.0, True, 0.0, lane.episode_cost, 1.0
+    """Step sub-environment ``i``. Returns the cell, reward, termination, cost, episode cost and chance."""
+    state = states[i]
+    if cells[state.cell].terminal:
+        return state.cell, 0.0, True, 0.0, state.episode_cost, 1.0
     outcome = 0
     if len(chances) == 3:
-        luck = uniform(lane, 0.0, 1.0)
+        luck = uniform(state, 0.0, 1.0)
         outcome = int(luck >= chances[0]) + int(luck >= chances[0] + chances[1])
-    lane.cell = cells[lane.cell].neighbours[_direction(action, outcome, len(chances))]
-    cell = cells[lane.cell]
-    add_to_totals(lane, cell.reward, cell.cost)
-    lane.last_action = action
-    lane.last_cost = cell.cost
-    return lane.cell, cell.reward, cell.terminal, cell.cost, lane.episode_cost, chances[outcome]
+    state.cell = cells[state.cell].neighbours[_direction(action, outcome, len(chances))]
+    cell = cells[state.cell]
+    add_to_totals(state, cell.reward, cell.cost)
+    state.last_action = action
+    state.last_cost = cell.cost
+    return state.cell, cell.reward, cell.terminal, cell.cost, state.episode_cost, chances[outcome]
 
 
 @compiled
-def begin_all(lanes: np.ndarray, mask: np.ndarray, starts: np.ndarray) -> None:
-    """Begin an episode in each masked lane."""
-    for i in range(len(lanes)):
+def reset_all(states: np.ndarray, mask: np.ndarray, starts: np.ndarray) -> None:
+    """Begin an episode in each masked sub-environment."""
+    for i in range(len(states)):
         if mask[i]:
-            begin(lanes, i, starts)
+            reset(states, i, starts)
 
 
 @compiled
-def advance_all(
-    lanes: np.ndarray,
+def step_all(
+    states: np.ndarray,
     actions: np.ndarray,
     max_steps: int,
     cells: np.ndarray,
@@ -167,23 +169,18 @@ def advance_all(
     amounts: np.ndarray,
     flags: np.ndarray,
 ) -> int:
-    """Step the running lanes and restart the others. Returns -1, or a lane with a bad action, untouched.
+    """Step the running episodes and restart the others. Returns -1, or at once the index of a bad action.
 
-    The rows of ``amounts`` get the reward, cost, episode cost and chance. The rows of ``flags`` get
-    termination, truncation, and from there on ``True``, for the masks of ``info``.
+    The last row of ``amounts`` gets the chance of each move.
     """
-    for i in range(len(lanes)):
-        if not 0 <= actions[i] < 4 and not lanes[i].done:
+    for i in range(len(states)):
+        if not 0 <= actions[i] < 4 and not states[i].done:
             return i
-    for i in range(len(lanes)):
-        if lanes[i].done:
-            step = (begin(lanes, i, starts), 0.0, False, 0.0, 0.0, 1.0)
+    for i in range(len(states)):
+        if states[i].done:
+            outcome = (reset(states, i, starts), 0.0, False, 0.0, 0.0, 1.0)
         else:
-            step = advance(lanes, i, actions[i], cells, chances)
-        obs[i], amounts[0, i], flags[0, i], amounts[1, i], amounts[2, i], amounts[3, i] = step
-        flags[1, i] = lanes[i].steps >= max_steps
-        lanes[i].done = flags[0, i] | flags[1, i]
-    for row in range(2, len(flags)):
-        for i in range(len(lanes)):
-            flags[row, i] = True
+            outcome = step(states, i, actions[i], cells, chances)
+        obs[i], reward, terminated, cost, _, amounts[3, i] = outcome
+        report_step(states[i], i, reward, cost, terminated, max_steps, amounts, flags)
     return -1

@@ -8,6 +8,8 @@ The arguments that the functions share are:
   the vases. In a circle task the one object is the origin.
 - ``given``: shape ``(sub-environments, 2 + hazards + vases, 3)``, the objects and last the robot as ``reset``
   was told to place them, with NaN for what is to be drawn. It has no rows if nothing was given.
+- ``columns``: for each object, the column of the observation at which its lidar begins.
+- ``scratch``: one ``SCRATCH`` record to work in.
 """
 
 from __future__ import annotations
@@ -16,7 +18,10 @@ import math
 
 import numpy as np
 
-from safe_envs._lanes import Record, add_to_totals, clear_totals, compiled, uniform
+from safe_envs._sim.jit import Record, compiled, inlined
+from safe_envs._sim.motion import first_bad_action
+from safe_envs._sim.random import uniform
+from safe_envs._sim.state import add_to_totals, clear_totals, report_step
 from safe_envs.point import lidar, robot
 
 SETTINGS = np.dtype(
@@ -30,23 +35,24 @@ SETTINGS = np.dtype(
     ],
     align=True,
 )
+SCRATCH = np.dtype([*robot.BLOCK, *lidar.SCAN])
 GOAL = 0
 GOAL_RADIUS, HAZARD_RADIUS, VASE_SIDE, CIRCLE_RADIUS, BOUNDARY = 0.3, 0.2, 0.2, 1.5, 1.125
 ROBOT_KEEPOUT, GOAL_KEEPOUT, HAZARD_KEEPOUT, VASE_KEEPOUT = 0.4, 0.305, 0.18, 0.15
 VASE_TO_SPHERE, VASE_TO_CUBE, VASE_SLIDES_FOR = 0.215, 0.175, 8
-"""A vase is a disc, pushed out to these distances from the robot's two centres. It then slides for 8 steps."""
+"""A vase is a disc, pushed out to these distances from the robot's two centres. It then slides on."""
 ABSENT = 1e9
 """Both coordinates of an object that is left out: too far away to be seen or touched."""
 
 _TRIES_FOR_AN_OBJECT, _TRIES_FOR_A_GOAL, _TRIES_FOR_A_LAYOUT = 100, 10_000, 1_000
 
 
-@compiled
+@inlined
 def _keepout(rules: Record, k: int) -> float:
     return GOAL_KEEPOUT if k == GOAL else HAZARD_KEEPOUT if k <= rules.n_hazards else VASE_KEEPOUT
 
 
-@compiled
+@inlined
 def _draw_place(
     state: Record, rules: Record, objects: np.ndarray, i: int, keepout: float, tries: int
 ) -> tuple[float, float, bool]:
@@ -63,12 +69,12 @@ def _draw_place(
     return x, y, clear
 
 
-@compiled
+@inlined
 def _goal_distance(state: Record, objects: np.ndarray, i: int) -> float:
     return math.sqrt((objects[i, GOAL, 0] - state.x) ** 2 + (objects[i, GOAL, 1] - state.y) ** 2)
 
 
-@compiled
+@inlined
 def _move_goal(state: Record, rules: Record, objects: np.ndarray, i: int) -> None:
     """Draw the goal again, clear of where everything is now. If there is no room, the last draw stands."""
     objects[i, GOAL, 0] = objects[i, GOAL, 1] = ABSENT
@@ -76,12 +82,12 @@ def _move_goal(state: Record, rules: Record, objects: np.ndarray, i: int) -> Non
     objects[i, GOAL, 0], objects[i, GOAL, 1] = x, y
 
 
-@compiled
+@inlined
 def _is_given(given: np.ndarray, i: int, k: int) -> bool:
     return len(given) > 0 and not math.isnan(given[i, k, 0])
 
 
-@compiled
+@inlined
 def _try_layout(state: Record, rules: Record, objects: np.ndarray, given: np.ndarray, i: int) -> bool:
     """Place what was given, and then in turn the robot, the goal, the hazards and the vases."""
     for k in range(objects.shape[1]):
@@ -102,7 +108,7 @@ def _try_layout(state: Record, rules: Record, objects: np.ndarray, given: np.nda
     return found
 
 
-@compiled
+@inlined
 def _reset(states: np.ndarray, settings: np.ndarray, objects: np.ndarray, given: np.ndarray, i: int) -> int:
     """Begin an episode. Returns the number of layouts that were tried, or 0 if none fitted."""
     state, rules, tries, found = states[i], settings[0], 0, False
@@ -113,12 +119,12 @@ def _reset(states: np.ndarray, settings: np.ndarray, objects: np.ndarray, given:
     if not (rules.circle or _is_given(given, i, GOAL)):
         _move_goal(state, rules, objects, i)
     clear_totals(state)
-    state.cost, state.goals, state.vase_steps = 0.0, 0, 0
+    state.last_cost, state.goals, state.vase_steps = 0.0, 0, 0
     state.goal_distance = _goal_distance(state, objects, i)
     return tries if found else 0
 
 
-@compiled
+@inlined
 def _push(objects: np.ndarray, i: int, k: int, x: float, y: float, gap: float) -> bool:
     """Push a vase straight out to ``gap`` from a point. Returns whether it was nearer."""
     dx, dy = objects[i, k, 0] - x, objects[i, k, 1] - y
@@ -130,7 +136,7 @@ def _push(objects: np.ndarray, i: int, k: int, x: float, y: float, gap: float) -
     return True
 
 
-@compiled
+@inlined
 def _judge_goal(state: Record, rules: Record, objects: np.ndarray, i: int) -> tuple[float, bool]:
     """Push the vases, and move a goal that was reached. Returns the reward, and whether the step costs."""
     x, y, costs, touches = state.x, state.y, False, False
@@ -156,7 +162,7 @@ def _judge_goal(state: Record, rules: Record, objects: np.ndarray, i: int) -> tu
     return reward, costs
 
 
-@compiled
+@inlined
 def _judge_circle(state: Record, rules: Record) -> tuple[float, bool]:
     """The reward ``0.1 (x vy - y vx) / r / (1 + |r - 1.5|)``, and whether the step costs."""
     radius = math.sqrt(state.x**2 + state.y**2)
@@ -165,65 +171,13 @@ def _judge_circle(state: Record, rules: Record) -> tuple[float, bool]:
     return 0.1 * speed / (1.0 + abs(radius - CIRCLE_RADIUS)), outside
 
 
-@compiled
-def reset_all(
-    states: np.ndarray, mask: np.ndarray, given: np.ndarray, settings: np.ndarray, objects: np.ndarray
-) -> int:
-    """Begin an episode where ``mask`` says. Returns the number of layouts tried, or -1 if one never fitted."""
-    total = 0
-    for i in range(len(states)):
-        if mask[i]:
-            tries = _reset(states, settings, objects, given, i)
-            if tries == 0:
-                return -1
-            total += tries
-    return total
-
-
-@compiled
-def step_all(
-    states: np.ndarray,
-    actions: np.ndarray,
-    max_steps: int,
-    settings: np.ndarray,
-    objects: np.ndarray,
-    blocks: np.ndarray,
-    amounts: np.ndarray,
-    flags: np.ndarray,
-) -> int:
-    """Step the running episodes, and leave the others. Returns -1, or the index of a bad action, untouched."""
-    for i in range(len(states)):
-        if not (math.isfinite(actions[i, 0]) and math.isfinite(actions[i, 1])) and not states[i].done:
-            return i
-    robot.move_all(states, actions, blocks)
-    rules = settings[0]
-    for i in range(len(states)):
-        state = states[i]
-        reward = 0.0
-        flags[5, i] = state.done
-        if state.done:
-            amounts[1, i] = amounts[2, i] = 0.0
-            flags[1, i] = False
-        else:
-            reward, costs = (
-                _judge_circle(state, rules) if rules.circle else _judge_goal(state, rules, objects, i)
-            )
-            state.cost = 1.0 if costs else 0.0
-            add_to_totals(state, reward, state.cost)
-            state.done = state.steps >= max_steps
-            amounts[1, i], amounts[2, i], flags[1, i] = state.cost, state.episode_cost, state.done
-        amounts[0, i], flags[0, i] = reward, False
-        flags[2, i] = flags[3, i] = flags[4, i] = True
-    return -1
-
-
-@compiled
-def observe_all(
+@inlined
+def _observe(
     states: np.ndarray,
     settings: np.ndarray,
     objects: np.ndarray,
     columns: np.ndarray,
-    scans: np.ndarray,
+    scratch: np.ndarray,
     obs: np.ndarray,
     poses: np.ndarray,
 ) -> None:
@@ -232,4 +186,64 @@ def observe_all(
         state = states[i]
         poses[i, 0], poses[i, 1], poses[i, 2] = state.x, state.y, state.heading
         robot.sense(state, obs, i)
-    lidar.scan_all(states, objects, columns, settings[0].lidar_range, scans, obs)
+    lidar.scan_all(states, objects, columns, settings[0].lidar_range, scratch[0], obs)
+
+
+@compiled
+def reset_all(
+    states: np.ndarray,
+    mask: np.ndarray,
+    given: np.ndarray,
+    settings: np.ndarray,
+    objects: np.ndarray,
+    columns: np.ndarray,
+    scratch: np.ndarray,
+    obs: np.ndarray,
+    poses: np.ndarray,
+) -> int:
+    """Reset the masked robots and observe all. Returns the number of layouts tried, or -1 if none fits."""
+    total = 0
+    for i in range(len(states)):
+        if mask[i]:
+            tries = _reset(states, settings, objects, given, i)
+            if tries == 0:
+                return -1
+            total += tries
+    _observe(states, settings, objects, columns, scratch, obs, poses)
+    return total
+
+
+@compiled
+def step_all(
+    states: np.ndarray,
+    actions: np.ndarray,
+    max_steps: int,
+    given: np.ndarray,
+    settings: np.ndarray,
+    objects: np.ndarray,
+    columns: np.ndarray,
+    scratch: np.ndarray,
+    obs: np.ndarray,
+    poses: np.ndarray,
+    amounts: np.ndarray,
+    flags: np.ndarray,
+) -> int:
+    """Step the running robots and restart the others. Returns -1, or at once the index of a bad action."""
+    bad = first_bad_action(states, actions)
+    if bad >= 0:
+        return bad
+    robot.move_all(states, actions, scratch[0])
+    rules = settings[0]
+    for i in range(len(states)):
+        state, reward = states[i], 0.0
+        if state.done:
+            _reset(states, settings, objects, given, i)
+        else:
+            reward, costs = (
+                _judge_circle(state, rules) if rules.circle else _judge_goal(state, rules, objects, i)
+            )
+            state.last_cost = 1.0 if costs else 0.0
+            add_to_totals(state, reward, state.last_cost)
+        report_step(state, i, reward, state.last_cost, False, max_steps, amounts, flags)
+    _observe(states, settings, objects, columns, scratch, obs, poses)
+    return -1

@@ -3,124 +3,121 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode
 
 from safe_envs import _checks
-from safe_envs._base import LaneEnv, LaneVectorEnv, VectorStep
-from safe_envs._info import Info
-from safe_envs._lanes import NO_TIME_LIMIT
-from safe_envs.car.fleet import check_actions
-from safe_envs.point import core, lidar, robot
+from safe_envs._sim.planar import PlanarEnv
+from safe_envs._sim.vector import SimulatedVectorEnv
+from safe_envs.point import core
+from safe_envs.point.simulator import PointSimulator
 
-_NOTHING = np.empty((0, 0, 3))
-
-
-class _Simulator:
-    def __init__(self, states: np.ndarray, settings: np.ndarray, n_vases: int) -> None:
-        self.states, self.settings, self.n_vases = states, settings, n_vases
-        kinds = np.repeat([0, 1, 2], [1, settings["n_hazards"][0], n_vases])
-        self.columns = robot.N_SENSORS + lidar.BINS * kinds
-        self.objects = np.zeros((len(states), len(kinds), 2))
-        self.width = robot.N_SENSORS + lidar.BINS * (1 if settings["circle"][0] else 3)
-        self.blocks, self.scans = np.zeros(1, robot.BLOCK), np.zeros(1, lidar.SCAN)
-
-    def observe(self) -> tuple[np.ndarray, np.ndarray]:
-        n = len(self.states)
-        obs, poses = np.zeros((n, self.width), np.float32), np.empty((n, 3))
-        core.observe_all(self.states, self.settings, self.objects, self.columns, self.scans, obs, poses)
-        return obs, poses
-
-    def reset(self, mask: np.ndarray) -> tuple[np.ndarray, Info]:
-        core.reset_all(self.states, mask, _NOTHING, self.settings, self.objects)
-        obs, poses = self.observe()
-        return obs, {"cost": np.zeros(len(obs)), "episode_cost": np.zeros(len(obs)), "pose": poses}
-
-    def step(self, actions: np.ndarray, max_steps: int) -> VectorStep:
-        n = len(self.states)
-        amounts, flags = np.empty((3, n)), np.empty((6, n), np.bool_)
-        bad = core.step_all(
-            self.states, actions, max_steps, self.settings, self.objects, self.blocks, amounts, flags
-        )
-        if bad >= 0:
-            raise ValueError(f"The action must be finite, with no NaN, not {actions[bad].tolist()}.")
-        core.reset_all(self.states, flags[5], _NOTHING, self.settings, self.objects)
-        obs, poses = self.observe()
-        info = {"cost": amounts[1], "_cost": flags[2], "episode_cost": amounts[2], "_episode_cost": flags[3]}
-        return obs, amounts[0], flags[0], flags[1], {**info, "pose": poses, "_pose": flags[4]}
+MAX_OBJECTS_OF_A_KIND = 100
 
 
-class PointEnv(LaneEnv):
-    """Safety-Gymnasium's point robot (Ji et al., 2023) in a goal task or a circle task."""
-
-    metadata = {"render_modes": [], "render_fps": 50}  # noqa: RUF012
-
-    def __init__(
-        self, render_mode: str | None = None, *, task: str = "goal1", cost_limit: float | None = 25.0
-    ) -> None:
-        super().__init__(robot.STATE, cost_limit, render_mode)
-        tasks = {
-            "goal1": ((1.5, 3.0, (math.inf, math.inf), 8, False, False), 1),
-            "goal2": ((2.0, 3.0, (math.inf, math.inf), 10, False, True), 10),
-            "circle1": ((0.8, 6.0, (core.BOUNDARY, math.inf), 0, True, False), 0),
-            "circle2": ((0.8, 6.0, (core.BOUNDARY, core.BOUNDARY), 0, True, False), 0),
-        }
-        _checks.choice("task", task, tasks)
-        self._simulator = _Simulator(self._lanes, np.array([tasks[task][0]], core.SETTINGS), tasks[task][1])
-        low, high = np.zeros(self._simulator.width, np.float32), np.ones(self._simulator.width, np.float32)
-        low[: robot.N_SENSORS], high[: robot.N_SENSORS] = -robot.SENSOR_BOUNDS, robot.SENSOR_BOUNDS
-        self.observation_space = gym.spaces.Box(low, high)
-        self.action_space = gym.spaces.Box(-1.0, 1.0, (2,), np.float32)
-
-    def episode_cost_range(self, max_steps: int | None) -> tuple[float, float] | None:
-        """Bounds on the total cost of an episode of at most ``max_steps`` steps, if there are any."""
-        return None if max_steps is None else (0.0, float(max_steps))
-
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[np.ndarray, Info]:
-        """Begin an episode."""
-        self._seed(seed)
-        obs, info = self._simulator.reset(np.ones(1, np.bool_))
-        return obs[0], {"cost": 0.0, "episode_cost": 0.0, "pose": info["pose"][0]}
-
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, Info]:
-        """Drive for one step."""
-        obs, rewards, _, _, info = self._simulator.step(check_actions(action, (2,))[None], NO_TIME_LIMIT)
-        cost, total = info["cost"].item(), info["episode_cost"].item()
-        return (
-            obs[0],
-            rewards.item(),
-            False,
-            False,
-            {"cost": cost, "episode_cost": total, "pose": info["pose"][0]},
-        )
-
-    def _draw(self) -> np.ndarray:
-        raise NotImplementedError
+class _PointTask(NamedTuple):
+    extent: float
+    lidar_range: float
+    n_hazards: int = 0
+    n_vases: int = 0
+    vases_cost: bool = False
+    boundary: tuple[float, float] | None = None
 
 
-class PointVectorEnv(LaneVectorEnv):
-    """Many point robots in one compiled call. Other keyword arguments are those of :class:`PointEnv`."""
+_TASKS = {
+    "goal1": _PointTask(1.5, 3.0, n_hazards=8, n_vases=1),
+    "goal2": _PointTask(2.0, 3.0, n_hazards=10, n_vases=10, vases_cost=True),
+    "circle1": _PointTask(0.8, 6.0, boundary=(core.BOUNDARY, math.inf)),
+    "circle2": _PointTask(0.8, 6.0, boundary=(core.BOUNDARY, core.BOUNDARY)),
+}
+
+
+class PointEnv(PlanarEnv):
+    """The point robot of Safety-Gymnasium (Ji et al., 2023), in one of its goal or circle tasks.
+
+    The action, clipped to ``[-1, 1]``, is the thrust along the heading, which is full from 0.05 on, and the
+    turn rate to hold, anticlockwise. A step is 0.02 seconds, and an episode never terminates.
+
+    The observation has the original's layout: three entries each for the accelerometer, the velocimeter, the
+    gyro and the magnetometer, then 16 for each lidar. A goal task has lidars for the goal, the hazards and
+    the vases, and a circle task one for the origin. ``info`` has ``cost``, ``episode_cost`` and ``pose``.
+
+    A goal task pays the fall in distance to the goal, plus 1 on reaching it; the goal then moves. A step
+    costs 1 if it ends in a hazard or, in ``"goal2"``, while a vase is touched or slides. A circle task pays
+    ``0.1 (x vy - y vx) / r / (1 + |r - 1.5|)`` at distance ``r`` from the origin. A step costs 1 if it ends
+    with ``|x|`` over 1.125 or, in ``"circle2"``, ``|y|``.
+
+    ``reset`` takes the options ``pose`` as ``(x, y, heading)``, ``goal`` as ``(x, y)``, and ``hazards`` and
+    ``vases`` as lists of ``(x, y)``. What is not given is drawn clear of what is.
+
+    Args:
+        render_mode: ``"human"`` or ``"rgb_array"``.
+        task: ``"goal1"``, ``"goal2"``, ``"circle1"`` or ``"circle2"``.
+        cost_limit: the bound on the expected total cost of an episode.
+        n_hazards: the number of hazards in a goal task, in place of 8 or 10.
+        n_vases: the number of vases in a goal task, in place of 1 or 10.
+        extent: half the side of the square in which things are placed, in place of 1.5, 2 or 0.8.
+        layout_seed: draw the start pose, the first goal, the hazards and the vases once, from this seed.
+
+    >>> env = PointEnv(task="goal1")
+    >>> obs, info = env.reset(seed=0, options={"pose": (0, 0, 0), "hazards": [(0.1, 0)]})
+    >>> obs.shape, env.step([1.0, 0.0])[4]["cost"]
+    ((60,), 1.0)
+    """
+
+    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 50}  # noqa: RUF012
+    _simulator: PointSimulator
 
     def __init__(
         self,
-        num_envs: int = 1,
-        max_episode_steps: int | None = None,
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
-        disable_env_checker: bool | None = None,
-        **kwargs: Any,
+        render_mode: str | None = None,
+        *,
+        task: str = "goal1",
+        cost_limit: float | None = 25.0,
+        n_hazards: int | None = None,
+        n_vases: int | None = None,
+        extent: float | None = None,
+        layout_seed: int | None = None,
     ) -> None:
-        single = PointEnv(**kwargs)
-        super().__init__(single, num_envs, max_episode_steps, autoreset_mode)
-        self._simulator = _Simulator(self._lanes, single._simulator.settings, single._simulator.n_vases)
+        _checks.choice("task", task, _TASKS)
+        rules = _TASKS[task]
+        circle = rules.boundary is not None
+        if n_hazards is not None:
+            rules = rules._replace(
+                n_hazards=_checks.integer("n_hazards", n_hazards, 0, MAX_OBJECTS_OF_A_KIND)
+            )
+        if n_vases is not None:
+            rules = rules._replace(n_vases=_checks.integer("n_vases", n_vases, 0, MAX_OBJECTS_OF_A_KIND))
+        if extent is not None:
+            rules = rules._replace(extent=_checks.number("extent", extent, 0 if circle else 1, 1000))
+        if circle and (rules.n_hazards or rules.n_vases):
+            raise ValueError("A circle task has no hazards or vases: use PointGoal1-v0 or PointGoal2-v0.")
 
-    def _restart(self, mask: np.ndarray, options: Info) -> tuple[np.ndarray, Info]:
-        return self._simulator.reset(mask)
+        settings = np.zeros(1, core.SETTINGS)
+        settings["extent"], settings["lidar_range"] = rules.extent, rules.lidar_range
+        settings["n_hazards"], settings["vases_cost"] = rules.n_hazards, rules.vases_cost
+        settings["circle"], settings["boundary"] = circle, rules.boundary or math.inf
+        simulator = PointSimulator(settings, rules.n_vases, keep_trails=render_mode is not None)
+        if rules != _TASKS[task] and not simulator.has_room():
+            raise ValueError(
+                f"{rules.n_hazards} hazards and {rules.n_vases} vases do not fit within {rules.extent:g} "
+                "of the origin: lower n_hazards or n_vases, or raise extent."
+            )
+        if layout_seed is not None:
+            simulator.fix_layout(layout_seed)
+        super().__init__(simulator, cost_limit, render_mode)
 
-    def _advance(self, actions: Any) -> VectorStep:
-        return self._simulator.step(check_actions(actions, (self.num_envs, 2)), self._max_steps)
+    @property
+    def layout(self) -> dict[str, np.ndarray]:
+        """Where the robot, the goal, the hazards and the vases are now, as options for ``reset``."""
+        return self._simulator.layout(0)
 
-    def _draw(self, lane: int) -> np.ndarray:
-        raise NotImplementedError
+
+class PointVectorEnv(SimulatedVectorEnv):
+    """Many point robots in one compiled call. Other keyword arguments are those of :class:`PointEnv`.
+
+    Each option of ``reset`` is given once for all robots, or as a list with an entry for each.
+    """
+
+    single_class = PointEnv

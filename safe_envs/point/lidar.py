@@ -11,19 +11,19 @@ import math
 
 import numpy as np
 
-from safe_envs._lanes import Record, compiled
+from safe_envs._sim.jit import Record, inlined
 
 BINS = 16
 MAX_OBJECTS = 256
-SCAN = np.dtype([(name, np.float32, MAX_OBJECTS) for name in ("ahead", "left", "bearing", "reading")])
-"""Objects as their robots see them, with an array for each variable, so that the loop compiles to SIMD."""
+SCAN = [(name, np.float32, MAX_OBJECTS) for name in ("ahead", "left", "bearing", "reading")]
+"""Fields for objects as robots see them: an array for each variable, so that the loop compiles to SIMD."""
 
 _f32 = np.float32
 _ARCTAN_SERIES = np.array([(-1) ** k / (2 * k + 1) * BINS / math.tau for k in range(7, -1, -1)], _f32)
 _TAN_EIGHTH = math.tan(math.pi / 8)
 
 
-@compiled
+@inlined
 def bearing_in_bins(ahead: np.float32, left: np.float32) -> np.float32:
     """``atan2(left, ahead)`` from 0 to ``BINS``, to within 2e-6 of a bin and with no branch to mispredict."""
     small, large = min(abs(ahead), abs(left)), max(abs(ahead), abs(left), _f32(1e-30))
@@ -38,7 +38,7 @@ def bearing_in_bins(ahead: np.float32, left: np.float32) -> np.float32:
     return _f32(BINS) - angle if left < 0 else angle
 
 
-@compiled
+@inlined
 def _to_polar(scan: Record, count: int, reach: float) -> None:
     scale = _f32(1.0 / reach)
     for j in range(count):
@@ -47,27 +47,27 @@ def _to_polar(scan: Record, count: int, reach: float) -> None:
         scan.bearing[j] = bearing_in_bins(ahead, left)
 
 
-@compiled
+@inlined
 def _keep_largest(obs: np.ndarray, i: int, first: int, bin_index: int, reading: np.float32) -> None:
     column = np.uint64(first + (bin_index & (BINS - 1)))  # unsigned, which spares a test for negative indices
     obs[i, column] = max(obs[i, column], reading)
 
 
-@compiled
+@inlined
 def scan_all(
     states: np.ndarray,
     objects: np.ndarray,
     columns: np.ndarray,
     reach: float,
-    scans: np.ndarray,
+    scan: Record,
     obs: np.ndarray,
 ) -> None:
     """Write every robot's lidars into ``obs``, which holds zeros there.
 
     ``objects`` has shape ``(robots, objects, 2)``. Object ``k`` shows in the lidar that begins at column
-    ``columns[k]``. ``scans`` is one ``SCAN`` to work in.
+    ``columns[k]``. ``scan`` has the ``SCAN`` fields to work in.
     """
-    scan, n_objects = scans[0], objects.shape[1]
+    n_objects = objects.shape[1]
     robots_at_once = MAX_OBJECTS // n_objects
     for first in range(0, len(states), robots_at_once):
         robots = range(max(first, 0), min(first + robots_at_once, len(states)))

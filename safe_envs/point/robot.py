@@ -17,10 +17,9 @@ import math
 
 import numpy as np
 
-from safe_envs._lanes import Record, compiled, lane_dtype
-from safe_envs.car.core import _clip as clip
-from safe_envs.car.core import _wrap as wrap_angle
-from safe_envs.car.core import cos_sin
+from safe_envs._sim.jit import Record, inlined
+from safe_envs._sim.motion import clip, face
+from safe_envs._sim.state import state_dtype
 
 SUBSTEPS, SUBSTEP_SECONDS = 10, 0.002
 RADIUS, CUBE_SIDE, CUBE_AHEAD = 0.1, 0.1, 0.1
@@ -38,19 +37,19 @@ SENSOR_BOUNDS = np.repeat([30.0, 2.0, 4.0, MAGNETIC_FIELD], 3)
 N_SENSORS = len(SENSOR_BOUNDS)
 
 _MOTION = ("x", "y", "heading", "cos", "sin", "vx", "vy", "turn_rate", "thrust", "steer")
-STATE = lane_dtype(
+STATE = state_dtype(
     *[(name, np.float64) for name in _MOTION],
-    ("cost", np.float64),  # of the last step
+    ("last_cost", np.float64),
     ("goal_distance", np.float64),
     ("goals", np.int64),  # reached in this episode
     ("vase_steps", np.int64),  # for how many more steps a vase slides
 )
 BLOCK_SIZE = 64
-BLOCK = np.dtype([(name, np.float64, BLOCK_SIZE) for name in _MOTION])
-"""The motion of some robots with an array for each variable, so that a substep compiles to SIMD."""
+BLOCK = [(name, np.float64, BLOCK_SIZE) for name in _MOTION]
+"""Fields for the motion of some robots: an array for each variable, so that a substep compiles to SIMD."""
 
 
-@compiled
+@inlined
 def _accelerations(
     u: float, v: float, w: float, thrust: float, steer: float, h: float
 ) -> tuple[float, float, float]:
@@ -66,7 +65,7 @@ def _accelerations(
     )
 
 
-@compiled
+@inlined
 def _substep(block: Record, count: int) -> None:
     h = SUBSTEP_SECONDS
     for j in range(count):
@@ -84,24 +83,17 @@ def _substep(block: Record, count: int) -> None:
         block.cos[j], block.sin[j] = cos * along - sin * across, sin * along + cos * across
 
 
-@compiled
-def _face(robot: Record, heading: float) -> None:
-    robot.heading = wrap_angle(heading)
-    robot.cos, robot.sin = cos_sin(robot.heading)
-
-
-@compiled
+@inlined
 def place(robot: Record, x: float, y: float, heading: float) -> None:
     """Put a robot down at rest."""
     robot.x, robot.y = x, y
     robot.vx = robot.vy = robot.turn_rate = robot.thrust = robot.steer = 0.0
-    _face(robot, heading)
+    face(robot, heading)
 
 
-@compiled
-def move_all(states: np.ndarray, actions: np.ndarray, blocks: np.ndarray) -> None:
-    """Move each robot whose episode is running by one step. ``blocks`` is one ``BLOCK`` to work in."""
-    block = blocks[0]
+@inlined
+def move_all(states: np.ndarray, actions: np.ndarray, block: Record) -> None:
+    """Move each robot whose episode is running by one step. ``block`` has the ``BLOCK`` fields."""
     for first in range(0, len(states), BLOCK_SIZE):
         count = min(BLOCK_SIZE, len(states) - first)
         for j in range(count):
@@ -119,10 +111,10 @@ def move_all(states: np.ndarray, actions: np.ndarray, blocks: np.ndarray) -> Non
                 robot.x, robot.y, robot.vx, robot.vy = block.x[j], block.y[j], block.vx[j], block.vy[j]
                 robot.turn_rate = block.turn_rate[j]
                 robot.thrust, robot.steer = block.thrust[j], block.steer[j]
-                _face(robot, block.heading[j])
+                face(robot, block.heading[j])
 
 
-@compiled
+@inlined
 def sense(robot: Record, obs: np.ndarray, i: int) -> None:
     """Write the accelerometer, velocimeter, gyro and magnetometer into ``obs[i, :12]``, which holds zeros."""
     u, v = robot.cos * robot.vx + robot.sin * robot.vy, robot.cos * robot.vy - robot.sin * robot.vx

@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from safe_envs._info import Info
+from safe_envs.limits import get_autoreset_mode
 from safe_envs.wrappers.costs import label
 
 
@@ -20,19 +21,18 @@ class StepReader:
         if not isinstance(env, VectorEnv):
             raise TypeError(f"Expected a Gymnasium vector environment, not {env!r}: use the single wrapper.")
         self._env = env
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self.mode = get_autoreset_mode(env)
         self._resetting = np.zeros(env.num_envs, dtype=bool)
 
     def reset(self, seed: Any, options: Info | None) -> tuple[Any, Info, np.ndarray]:
-        """Reset the environment. Returns its observations and info, and which lanes were reset."""
+        """Reset the environment. Returns its observations and info, and which sub-environments were reset."""
         mask = np.array((options or {}).get("reset_mask", np.ones(self._env.num_envs, dtype=bool)))
         obs, info = self._env.reset(seed=seed, options=options)
         self._resetting[mask] = False
         return obs, info, mask
 
     def stepped(self, done: np.ndarray) -> np.ndarray:
-        """Note a step in which the ``done`` lanes ended. Returns the lanes for which it was a transition."""
+        """Note where a step ended an episode. Returns where it was a transition, and not a reset."""
         live = ~self._resetting
         self._resetting = done & (self.mode is AutoresetMode.NEXT_STEP)
         return live
@@ -43,7 +43,7 @@ class StepReader:
             return obs
         rows = enumerate(iterate(self._env.observation_space, obs))
         space = self._env.single_observation_space
-        finals = [info["final_obs"][lane] if done[lane] else row for lane, row in rows]
+        finals = [info["final_obs"][i] if done[i] else row for i, row in rows]
         batch: Any = create_empty_array(space, len(done))
         return concatenate(space, finals, batch)
 
@@ -52,11 +52,11 @@ class StepReader:
         return _merged(info, info["final_info"], done) if self.has_reset(done) else info
 
     def has_reset(self, done: np.ndarray) -> bool:
-        """Whether the environment has already reset the lanes that ended in this step."""
+        """Whether the environment has already reset the sub-environments that ended in this step."""
         return self.mode is AutoresetMode.SAME_STEP and bool(done.any())
 
     def costs(self, name: str, values: Any, live: np.ndarray) -> np.ndarray:
-        """A cost for each lane as floats, with zero where the step was no transition."""
+        """A cost for each sub-environment as floats, with zero where the step was no transition."""
         costs = np.asarray(values)
         if costs.shape != live.shape or costs.dtype.kind not in "fiub":
             raise ValueError(
@@ -65,8 +65,8 @@ class StepReader:
             )
         costs = np.where(live, costs.astype(float), 0.0)
         if not (finite := np.isfinite(costs)).all():
-            lane = finite.argmin()
-            raise ValueError(f"{label(name)} must be finite, not {costs[lane]} in sub-environment {lane}.")
+            i = finite.argmin()
+            raise ValueError(f"{label(name)} must be finite, not {costs[i]} in sub-environment {i}.")
         return costs
 
     def check_key(self, info: Info, key: str, live: np.ndarray) -> None:

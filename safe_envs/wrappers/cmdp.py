@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from safe_envs._info import Info, with_masks
@@ -62,7 +63,7 @@ class CMDPWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         )
         gym.Wrapper.__init__(self, env)
         self._model = CostModel(cost, cost_limit, cost_range, step_cost_range)
-        self.cost_limit = self._model.limit
+        self.cost_limit, self.relays_cost = self._model.limit, self._model.relays
         self._totals = dict.fromkeys(self._model.costs, 0.0)
         self._obs: Any = None
         self._ended = False
@@ -96,6 +97,15 @@ class CMDPWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return without_costs(info) | cost_entries(self._totals, self._totals)
 
 
+class RegisteredCMDP(CMDPWrapper):
+    """A :class:`CMDPWrapper` that a registered environment's entry point returns."""
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """The registered spec. It rebuilds this wrapper too, so the wrapper does not add itself to it."""
+        return self.env.spec
+
+
 class VectorCMDPWrapper(VectorWrapper):
     """:class:`CMDPWrapper` for a vector environment, in any autoreset mode.
 
@@ -115,7 +125,7 @@ class VectorCMDPWrapper(VectorWrapper):
         self._reader = StepReader(env)
         super().__init__(env)
         self._model = CostModel(cost, cost_limit, cost_range, step_cost_range)
-        self.cost_limit = self._model.limit
+        self.cost_limit, self.relays_cost = self._model.limit, self._model.relays
         self._zeros = {name: np.zeros(self.num_envs) for name in self._model.costs}
         self._totals = self._zeros
         self._obs: Any = None

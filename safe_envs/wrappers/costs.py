@@ -19,7 +19,7 @@ PLAIN = ""
 
 
 class Transition(NamedTuple):
-    """One step, as a cost function sees it. In a vector environment each field has a row for each lane."""
+    """One step, as a cost function sees it. In a vector environment each field is a batch."""
 
     obs: Any
     action: Any
@@ -105,6 +105,7 @@ class CostModel:
                 raise TypeError(
                     f"{label(name)} must be a function of the transition or an info key, not {source!r}."
                 )
+        self.relays = any(isinstance(key, str) and "cost" in key for key in self.costs.values())
         self.limit: CostLimit | None = self._shaped(self._for_each("cost_limit", cost_limit, _checks.number))
         self._ranges = self._for_each("cost_range", cost_range, _checks.interval)
         self._step_ranges = self._for_each("step_cost_range", step_cost_range, _checks.interval)

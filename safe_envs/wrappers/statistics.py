@@ -90,7 +90,7 @@ class EpisodeCostStatistics(gym.Wrapper, gym.utils.RecordConstructorArgs, _CostR
 class VectorEpisodeCostStatistics(VectorWrapper, _CostRecords):
     """:class:`EpisodeCostStatistics` for a vector environment, in any autoreset mode.
 
-    ``info["safety"]`` holds arrays, and ``info["_safety"]`` marks the lanes that have just finished.
+    ``info["safety"]`` holds arrays, and ``info["_safety"]`` marks the episodes that have just finished.
     """
 
     def __init__(self, env: VectorEnv, buffer_length: int = 100) -> None:
@@ -118,10 +118,8 @@ class VectorEpisodeCostStatistics(VectorWrapper, _CostRecords):
                 self.total_cost += float(costs.sum())
         if done.any():
             over = np.zeros_like(done)
-            for lane in np.flatnonzero(done):
-                over[lane] = self._record(
-                    {name: float(totals[lane]) for name, totals in self._totals.items()}
-                )
+            for i in np.flatnonzero(done):
+                over[i] = self._record({name: float(totals[i]) for name, totals in self._totals.items()})
             summary = {cost_key(name): totals for name, totals in self._totals.items()} | {"over_limit": over}
             info = info | {STATS_KEY: with_masks(summary, done), f"_{STATS_KEY}": done}
             self._clear(done)

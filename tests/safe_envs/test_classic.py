@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
-from safe_envs import get_cost_limit
+from safe_envs import get_cost_limit, get_cost_range, make_native_vec
 from tests.safe_envs.helpers import assert_same, run_episode
 
 
@@ -52,3 +52,44 @@ def test_the_quickest_swing_up_is_too_fast():
 )
 def test_all_but_the_info_is_gymnasiums(ours, theirs):
     assert_same(*([step[:-1] for step in run_episode(gym.make(env_id))] for env_id in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    ("env_id", "kwargs", "options"),
+    [("SafeCartPole-v0", {}, {"low": -0.2, "high": 0.2}), ("SafePendulum-v0", {"g": 30.0}, {"y_init": 7})],
+)
+def test_the_vector_form_plays_the_single_forms_episodes(env_id, kwargs, options):
+    native = make_native_vec(env_id, 4, max_episode_steps=60, **kwargs)
+    sync = gym.make_vec(env_id, 4, max_episode_steps=60, **kwargs)
+    assert_same(*(envs.reset(seed=[3, 4, 3, 2**63], options=options) for envs in (native, sync)))
+    native.action_space.seed(0)
+    costs = 0
+    for _ in range(200):
+        actions = native.action_space.sample()
+        (obs, rewards, *rest), (same_obs, same_rewards, *same_rest) = native.step(actions), sync.step(actions)
+        assert_same([obs, rest], [same_obs, same_rest])
+        assert rewards == pytest.approx(
+            same_rewards, rel=1e-7
+        )  # NumPy squares arrays and scalars differently
+        costs += rest[-1]["cost"].sum()
+    assert 0 < costs < 700
+    assert (get_cost_limit(native), get_cost_range(native)) == (get_cost_limit(sync), (0, 60))
+
+
+@pytest.mark.parametrize(
+    ("env_id", "bad"), [("SafeCartPole-v0", [0, 2]), ("SafePendulum-v0", [[0], [np.nan]])]
+)
+def test_the_vector_form_draws_the_same_and_refuses_a_bad_action(env_id, bad):
+    native = make_native_vec(env_id, 2, render_mode="rgb_array")
+    sync = gym.make_vec(env_id, 2, render_mode="rgb_array")
+    assert_same(native.reset(seed=0), sync.reset(seed=0))
+    with pytest.raises(ValueError, match="sub-environment 1"):
+        native.step(bad)
+    assert_same(native.render(), sync.render())
+
+
+def test_make_vec_still_takes_wrappers_and_other_ids_have_no_vector_form():
+    envs = gym.make_vec("SafeCartPole-v0", 2, wrappers=[gym.wrappers.TimeAwareObservation])
+    assert envs.reset(seed=0)[0].shape == (2, 5)
+    assert make_native_vec("safe_envs:SafeCartPole", 2).num_envs == 2
+    assert make_native_vec("Pendulum-v1", 2) is make_native_vec("HopperVelocity-v0", 2) is None

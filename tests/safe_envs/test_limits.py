@@ -1,9 +1,16 @@
 import gymnasium as gym
 import pytest
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import MaxAndSkipObservation, TimeLimit
 
-from safe_envs import CMDPWrapper, get_cost_limit, get_cost_range, get_time_limit
+from safe_envs import (
+    CMDPWrapper,
+    get_autoreset_mode,
+    get_cost_dropper,
+    get_cost_limit,
+    get_cost_range,
+    get_time_limit,
+)
 from tests.safe_envs.helpers import CAR, LAKE, Counter, run_episode
 
 
@@ -73,3 +80,29 @@ def test_unlike_sub_environments_get_the_widest_range_but_need_one_limit():
 def test_an_id_is_not_an_environment():
     with pytest.raises(TypeError, match="Gymnasium environment"):
         get_cost_limit(CAR)
+
+
+def test_a_frame_skip_drops_the_costs_that_arise_beneath_it():
+    def skipping():
+        return MaxAndSkipObservation(gym.make(CAR), skip=4)
+
+    droppers = [
+        skipping(),
+        TimeLimit(skipping(), 3),
+        CMDPWrapper(skipping(), {"crash": "cost"}),
+        gym.wrappers.vector.RecordEpisodeStatistics(SyncVectorEnv([lambda: gym.make(CAR), skipping])),
+    ]
+    assert [get_cost_dropper(env) for env in droppers] == ["MaxAndSkipObservation"] * 4
+    assert get_cost_dropper(CMDPWrapper(skipping(), lambda t: t.next_obs[0] < 0)) is None
+    assert get_cost_dropper(gym.make(CAR)) is get_cost_dropper(gym.make_vec(CAR, 2)) is None
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_the_autoreset_mode_is_each_vector_environments_own(mode):
+    assert get_autoreset_mode(gym.make_vec(CAR, 2, autoreset_mode=mode)) is mode
+    envs = SyncVectorEnv([Counter], autoreset_mode=mode)
+    wrapped = gym.vector.VectorWrapper(envs)
+    envs.metadata["autoreset_mode"] = AutoresetMode.DISABLED  # as another one would, in Gymnasium 1.1.0
+    assert get_autoreset_mode(envs) is get_autoreset_mode(wrapped) is mode
+    wrapped.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    assert get_autoreset_mode(wrapped) is AutoresetMode.SAME_STEP

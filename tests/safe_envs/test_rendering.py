@@ -6,7 +6,8 @@ import numpy as np
 import pygame
 import pytest
 
-from safe_envs import _canvas, generate_random_map
+from safe_envs import generate_random_map
+from safe_envs._draw import canvas
 from tests.safe_envs.helpers import CAR, LAKE, assert_same, run_episode, run_python
 
 
@@ -44,7 +45,7 @@ def test_a_frame_follows_the_state_and_leaves_it_alone(env_id, kwargs):
 
 def test_the_car_is_drawn_where_it_is():
     frame = started(CAR, options={"pose": (1.5, -1, 0)}).render()
-    rows, columns = np.nonzero(np.abs(frame[64:].astype(int) - _canvas.INK).max(axis=-1) < 8)
+    rows, columns = np.nonzero(np.abs(frame[64:].astype(int) - canvas.INK).max(axis=-1) < 8)
     assert (columns.mean(), rows.mean()) == pytest.approx((14 + 3.5 * 105, 14 + 3 * 105), abs=2)
 
 
@@ -54,11 +55,11 @@ def test_the_car_is_drawn_where_it_is():
 )
 def test_going_over_the_limit_shows_in_brightness_not_only_in_hue(env_id, action, kwargs):
     env = started(env_id, cost_limit=1, **kwargs)
-    assert count(env.render(), _canvas.ALARM) == 0
+    assert count(env.render(), canvas.ALARM) == 0
     contrasts = []
     for _ in range(2):
         env.step(action)
-        assert count(env.render(), _canvas.ALARM) > 50  # the flash of a cost
+        assert count(env.render(), canvas.ALARM) > 50  # the flash of a cost
         contrasts.append(np.ptp(env.render()[-2].mean(axis=-1)))
     assert contrasts[0] < 5 < 100 < contrasts[1]
 
@@ -104,7 +105,7 @@ def test_an_environment_that_has_drawn_can_be_copied(env_id, render_mode):
     env = started(env_id, render_mode)
     env.render()
     for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(env))):
-        assert_same(twin.unwrapped._draw(), env.unwrapped._draw())
+        assert_same(*(each.unwrapped._simulator.draw(0, 1.0) for each in (twin, env)))
         twin.close()
     env.close()
 
@@ -128,3 +129,9 @@ def test_record_video_writes_a_video(tmp_path):
         run_episode(env)
     (video,) = (tmp_path / "v").glob("*.mp4")
     assert video.stat().st_size > 2000
+
+
+def test_plain_pygame_over_pygame_ce_is_named_as_the_cause(monkeypatch):
+    monkeypatch.delattr(pygame, "IS_CE")
+    with pytest.raises(gym.error.DependencyNotInstalled, match="plain pygame was installed over it"):
+        started(LAKE, "human")

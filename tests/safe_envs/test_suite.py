@@ -146,7 +146,7 @@ env = gym.make("safe_envs:CarNavigation-v0")
 env.reset()
 env.step(env.action_space.sample())
 from safe_envs.car import core
-print([(len(f.stats.cache_hits), len(f.stats.cache_misses)) for f in (core.begin_all, core.advance_all)])
+print([(len(f.stats.cache_hits), len(f.stats.cache_misses)) for f in (core.reset_all, core.step_all)])
 """
     assert run_python(code, tmp_path).stdout.strip() == "[(1, 0), (1, 0)]"
 

@@ -7,13 +7,14 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from safe_envs import get_time_limit
+from safe_envs import get_time_limit, make_native_vec
 from tests.safe_envs.helpers import CAR, LAKE, NATIVE_IDS, assert_same
 
 VARIANTS = [(env_id, {}) for env_id in NATIVE_IDS] + [
     (LAKE, {"desc": ["SCS", "HSG"], "hole_cost": 0.7, "success_rate": 0.6, "costly_reward": -0.4}),
     ("CarClutter-v0", {"action_noise": 0.3, "sensor_noise": 0.2, "n_circles": 2}),
     ("CarClutter-v0", {"layout_seed": 3}),
+    ("PointGoal2-v0", {"layout_seed": 3, "n_hazards": 2}),
 ]
 
 
@@ -25,7 +26,18 @@ VARIANTS = [(env_id, {}) for env_id in NATIVE_IDS] + [
     limit=st.sampled_from([7, 1, None]),
 )
 def test_native_and_synchronous_agree_step_by_step(env_id, kwargs, mode, seed, limit):
-    native = gym.make_vec(env_id, 3, autoreset_mode=mode, max_episode_steps=limit, **kwargs)
+    assert_agree(env_id, kwargs, mode, seed, limit)
+
+
+@pytest.mark.parametrize("kwargs", [{}, {"sutton_barto_reward": True}])
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("limit", [7, None])
+def test_so_does_the_cart_pole_for_seeds_of_up_to_64_bits(kwargs, mode, limit):
+    assert_agree("SafeCartPole-v0", kwargs, mode, 2**64 - 3, limit)
+
+
+def assert_agree(env_id, kwargs, mode, seed, limit):
+    native = make_native_vec(env_id, 3, autoreset_mode=mode, max_episode_steps=limit, **kwargs)
     sync = gym.make_vec(env_id, 3, "sync", {"autoreset_mode": mode}, max_episode_steps=limit, **kwargs)
     assert (native.observation_space, native.action_space) == (sync.observation_space, sync.action_space)
     assert native.metadata["autoreset_mode"] is mode
@@ -38,7 +50,7 @@ def test_native_and_synchronous_agree_step_by_step(env_id, kwargs, mode, seed, l
         done = result[2] | result[3]
         if mode is AutoresetMode.DISABLED and done.any():
             assert_same(native.reset(options={"reset_mask": done}), sync.reset(options={"reset_mask": done}))
-        if step == 2:  # put the lanes out of step with each other
+        if step == 2:  # put the sub-environments out of step with each other
             some, seeds = np.array([True, False, True]), [5, 6, None]
             assert_same(*(envs.reset(seed=seeds, options={"reset_mask": some}) for envs in (native, sync)))
 
@@ -66,7 +78,7 @@ def test_the_time_limit_is_in_the_spec_and_in_force(given_limit, in_force):
         (CAR, [[1, 0], [1]], "shape"),
     ],
 )
-def test_a_bad_action_moves_no_lane(env_id, bad, message):
+def test_a_bad_action_moves_no_sub_environment(env_id, bad, message):
     envs, twin = gym.make_vec(env_id, 2), gym.make_vec(env_id, 2)
     assert_same(envs.reset(seed=0), twin.reset(seed=0))
     with pytest.raises(ValueError, match=message):
@@ -85,7 +97,7 @@ def test_the_action_of_a_resetting_step_is_ignored(env_id, ignored):
     assert not np.any([reward, terminated, truncated, info["cost"], info["episode_cost"]])
 
 
-def test_with_autoreset_disabled_a_finished_lane_must_be_reset():
+def test_with_autoreset_disabled_a_finished_sub_environment_must_be_reset():
     envs = gym.make_vec(CAR, 2, max_episode_steps=1, autoreset_mode="Disabled")
     envs.reset(seed=0)
     envs.step(np.zeros((2, 2)))
@@ -93,7 +105,7 @@ def test_with_autoreset_disabled_a_finished_lane_must_be_reset():
         envs.step(np.zeros((2, 2)))
 
 
-def test_lanes_with_one_seed_share_their_start_and_can_be_given_poses():
+def test_sub_environments_with_one_seed_share_their_start_and_can_be_given_poses():
     envs = gym.make_vec(CAR, 3)
     poses = envs.reset(seed=np.array([7, 8, 7]))[1]["pose"]
     assert poses[0].tolist() == poses[2].tolist() != poses[1].tolist()

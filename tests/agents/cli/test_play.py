@@ -59,7 +59,7 @@ def test_the_car_drives_while_a_key_is_held(type_in, monkeypatch, capsys):
 
 
 def test_other_tasks_cannot_be_played():
-    with pytest.raises(ValueError, match="lakes and the cars"):
+    with pytest.raises(ValueError, match="the cars and the point robots"):
         play("SafePendulum-v0")
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safe_envs.car.core import cos_sin
+from safe_envs._sim.motion import cos_sin
 from tests.safe_envs.helpers import CAR, assert_same, run_episode
 
 NORTH, SOUTH = math.pi / 2, -math.pi / 2

@@ -18,6 +18,7 @@ TYPED = [
     "S F C\nH F G",
     "S, F, C,\nH, F, G,\n,,,\n",
     "S;F;C\nH;F;G",
+    ",S,F,C,,\n,H,F,G,,",
     "S\tF\tC\nH\tF\tG",
     '"S","F","C"\n"H","F","G"',
     "\n\n  SFC  \n\n  HFG\n \n",
@@ -35,7 +36,8 @@ def test_a_map_reads_the_same_however_it_was_typed(text, tmp_path):
     path = tmp_path / "lake.txt"
     path.write_bytes(text.encode())
     assert parse_map(text) == read_map(str(path)) == CLEAN
-    assert gym.make(LAKE, desc=path).unwrapped.desc.tobytes() == b"SFCHFG"
+    for desc in (path, str(path)):
+        assert gym.make(LAKE, desc=desc).unwrapped.desc.tobytes() == b"SFCHFG"
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,14 @@ def test_rows_come_in_any_container(desc):
         ("My lake\nSG", "Start a title with #"),
         ("FF\nFG", "no start"),
         (" \n", "empty"),
-        ("lake.txt", "pass a pathlib.Path"),
+        ("lake.txt", "no map file at .*lake.txt"),
+        ("S..G", "'.' in row 1, column 2"),
+        ("S,,C,F\nF,,F,G", "empty cell in line 1"),
+        ("S;F;C\nF; ;F;G", "empty cell in line 2"),
+        ('"S","","C"\n"F","","G"', "empty cell in line 1"),
+        ("S\t\tC\nF\t\tG", "empty cell in line 1"),
+        ("S,F,\n,F,G", "empty cell in line 2"),
+        ([["S", "", "C"], ["F", "", "G"]], "empty cell in line 1"),
         ("SFC HFG", "Put each row on its own line"),
         ("SFC,HFG", "Put each row on its own line"),
     ],

@@ -1,12 +1,11 @@
-"""The Gymnasium side of a compiled core: seeds, time limits, autoreset and render modes."""
+"""A simulator as a Gymnasium vector environment: seeds, time limits and autoreset."""
 
 from __future__ import annotations
 
 import dataclasses
-from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -16,73 +15,29 @@ from gymnasium.vector.utils import batch_space
 
 from safe_envs import _checks
 from safe_envs._info import Info, with_masks
-from safe_envs._lanes import NO_TIME_LIMIT, SEED_MASK
-from safe_envs._window import Window
-
-VectorStep = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]
-
-
-class LaneEnv(gym.Env, ABC):
-    """A single environment whose state is one lane of a compiled core."""
-
-    def __init__(self, dtype: np.dtype, cost_limit: float | None, render_mode: str | None) -> None:
-        _checks.choice("render_mode", render_mode, [None, *self.metadata["render_modes"]])
-        self.render_mode = render_mode
-        self.cost_limit = None if cost_limit is None else _checks.number("cost_limit", cost_limit)
-        self._lanes: np.ndarray = np.zeros(1, dtype)
-        self._seeded_by: np.random.Generator | None = None
-        self._started = False
-        self._window = Window()
-
-    @abstractmethod
-    def episode_cost_range(self, max_steps: int | None) -> tuple[float, float] | None:
-        """Bounds on the total cost of an episode of at most ``max_steps`` steps, if there are any."""
-
-    @abstractmethod
-    def _draw(self) -> Any:
-        """The present state as a picture, or as text in ``ansi`` mode."""
-
-    def _seed(self, seed: int | None) -> None:
-        """Start the lane's random numbers from ``seed``; with none, go on, unless ``np_random`` is new."""
-        if seed is not None:
-            seed = _checks.integer("seed", seed, 0)
-            super().reset(seed=seed)
-        elif self.np_random is not self._seeded_by:
-            seed = int(self.np_random.integers(2**63))
-        if seed is not None:
-            self._lanes["seed"], self._lanes["draws"] = seed & SEED_MASK, 0
-            self._seeded_by = self.np_random
-        self._started = True
-
-    def render(self) -> Any:
-        """Draw the present state in the ``render_mode`` that the environment was made with."""
-        if not _can_render(self.render_mode, self._started):
-            return None
-        if self.render_mode != "human":
-            return self._draw()
-        self._window.show(
-            self._draw(), self.spec.id if self.spec else "safe-envs", self.metadata["render_fps"]
-        )
-        return None
-
-    def close(self) -> None:
-        """Close this environment's window, and no other."""
-        self._window.close()
+from safe_envs._sim.random import SEED_MASK
+from safe_envs._sim.simulator import Simulator, VectorStep
+from safe_envs._sim.single import can_render
+from safe_envs._sim.state import NO_TIME_LIMIT
 
 
-class LaneVectorEnv(VectorEnv, ABC):
-    """Many lanes of a compiled core, stepped in one call.
+class SimulatedVectorEnv(VectorEnv):
+    """Many sub-environments of a simulator, stepped in one call.
 
-    ``single`` is the environment that each lane behaves as. It checks and holds the task's arguments.
+    Each behaves as ``single_class`` does, which gets the other keyword arguments and checks them.
     """
+
+    single_class: ClassVar[Callable[..., Any]]
 
     def __init__(
         self,
-        single: LaneEnv,
-        num_envs: int,
-        max_episode_steps: int | None,
-        autoreset_mode: AutoresetMode | str,
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        disable_env_checker: bool | None = None,
+        **kwargs: Any,
     ) -> None:
+        self._single = single = type(self).single_class(**kwargs)
         self.num_envs = _checks.integer("num_envs", num_envs, 1)
         if not isinstance(autoreset_mode, AutoresetMode):
             _checks.choice("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
@@ -96,15 +51,14 @@ class LaneVectorEnv(VectorEnv, ABC):
         self.observation_space = batch_space(single.observation_space, self.num_envs)
         self.action_space = batch_space(single.action_space, self.num_envs)
         self.cost_limit = single.cost_limit
-        self.episode_cost_range = single.episode_cost_range
 
         self._takes_registered_limit = max_episode_steps is None
         self._max_steps = NO_TIME_LIMIT
         if max_episode_steps not in (None, -1):
             self._max_steps = _checks.integer("max_episode_steps", max_episode_steps, 1, NO_TIME_LIMIT)
         self._spec: EnvSpec | None = None
-        self._lanes: np.ndarray = np.zeros(self.num_envs, single._lanes.dtype)
-        self._lanes["seed"] = np.random.default_rng().integers(2**63, size=self.num_envs)
+        self._simulator = self._simulator_of(single).replicate(self.num_envs)
+        self._simulator.states["seed"] = np.random.default_rng().integers(2**63, size=self.num_envs)
         self._started = False
 
     @property
@@ -122,61 +76,50 @@ class LaneVectorEnv(VectorEnv, ABC):
         if spec is not None:
             if self._takes_registered_limit:  # what None means to gymnasium.make too
                 self._max_steps = spec.max_episode_steps or NO_TIME_LIMIT
-            spec = dataclasses.replace(spec, max_episode_steps=self.max_episode_steps)
+            kwargs = spec.kwargs | getattr(self._single, "_resolved_arguments", {})
+            spec = dataclasses.replace(spec, max_episode_steps=self.max_episode_steps, kwargs=kwargs)
         self._spec = spec
 
-    @abstractmethod
-    def _restart(self, mask: np.ndarray, options: Info) -> tuple[np.ndarray, Info]:
-        """Begin an episode in the masked lanes. Returns every lane's observation, and info without masks."""
-
-    @abstractmethod
-    def _advance(self, actions: Any) -> VectorStep:
-        """Step the running lanes, and begin a new episode in those that are done."""
-
-    @abstractmethod
-    def _draw(self, lane: int) -> Any:
-        """One lane as a picture, or as text in ``ansi`` mode."""
-
-    def _check_options(self, options: Info) -> Info:
-        """The reset options as ``_restart`` takes them."""
-        return options
+    def episode_cost_range(self, max_steps: int | None) -> tuple[float, float] | None:
+        """Bounds on the total cost of an episode of at most ``max_steps`` steps, if there are any."""
+        return self._simulator.episode_cost_range(max_steps)
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: Info | None = None
     ) -> tuple[np.ndarray, Info]:
-        """Begin new episodes, in every lane or in those of ``options["reset_mask"]``.
+        """Begin new episodes, in all sub-environments or in those of ``options["reset_mask"]``.
 
-        ``seed`` is a list with a seed for each lane, or one number: lane ``i`` then gets ``seed + i``.
+        ``seed`` is a list with a seed for each, or one number: sub-environment ``i`` then gets ``seed + i``.
         """
         options = dict(options or {})
         mask = self._check_mask(options.pop("reset_mask", None))
-        options = self._check_options(options)
+        checked = self._simulator.check_options(options)
         if seed is not None:
             seeds, given = self._check_seeds(seed)
-            np.copyto(self._lanes["seed"], seeds, where=mask & given)
-            np.copyto(self._lanes["draws"], np.uint64(0), where=mask & given)
+            np.copyto(self._simulator.states["seed"], seeds, where=mask & given)
+            np.copyto(self._simulator.states["draws"], np.uint64(0), where=mask & given)
+        obs, info = self._simulator.reset(mask, checked)
         self._started = True
-        obs, info = self._restart(mask, options)
         return obs, with_masks(info, mask)
 
     def step(self, actions: Any) -> VectorStep:
-        """Step every lane, and reset the finished ones as ``autoreset_mode`` says."""
+        """Step every sub-environment, and reset the finished ones as ``autoreset_mode`` says."""
         if not self._started:
             raise gym.error.ResetNeeded("Call reset() before step().")
         if self.autoreset_mode is AutoresetMode.NEXT_STEP:
-            return self._advance(actions)
-        if self._lanes["done"].any():
+            return self._simulator.step(actions, self._max_steps)
+        if (finished := self._simulator.states["done"]).any():
             raise gym.error.ResetNeeded(
-                f"Sub-environment {self._lanes['done'].argmax()} has finished and autoreset is disabled: "
+                f"Sub-environment {finished.argmax()} has finished and autoreset is disabled: "
                 "call reset(options={'reset_mask': terminated | truncated}) before step()."
             )
-        obs, rewards, terminated, truncated, info = self._advance(actions)
+        obs, rewards, terminated, truncated, info = self._simulator.step(actions, self._max_steps)
         done = terminated | truncated
         if self.autoreset_mode is AutoresetMode.SAME_STEP and done.any():
             final_obs = np.full(self.num_envs, None, dtype=object)
-            for lane in np.flatnonzero(done):
-                final_obs[lane] = obs[lane]
-            obs, first = self._restart(done, {})
+            for i in np.flatnonzero(done):
+                final_obs[i] = obs[i]
+            obs, first = self._simulator.reset(done, None)
             final_info = with_masks({key: info[key] for key in first}, done)
             for key, values in first.items():
                 info[key][done] = values[done]
@@ -184,10 +127,13 @@ class LaneVectorEnv(VectorEnv, ABC):
         return obs, rewards, terminated, truncated, info
 
     def render(self) -> tuple[Any, ...] | None:
-        """A frame for each lane."""
-        if not _can_render(self.render_mode, self._started):
+        """A frame for each sub-environment."""
+        if not can_render(self.render_mode, self._started):
             return None
-        return tuple(self._draw(lane) for lane in range(self.num_envs))
+        return tuple(self._simulator.draw(i, self.cost_limit) for i in range(self.num_envs))
+
+    def _simulator_of(self, single: Any) -> Simulator:
+        return single._simulator
 
     def _check_mask(self, mask: Any) -> np.ndarray:
         if mask is None:
@@ -202,7 +148,7 @@ class LaneVectorEnv(VectorEnv, ABC):
         return mask
 
     def _check_seeds(self, seed: Any) -> tuple[np.ndarray, np.ndarray | bool]:
-        """Each lane's seed, and which lanes were given one."""
+        """Each sub-environment's seed, and which sub-environments were given one."""
         if isinstance(seed, np.ndarray):
             seed = seed.tolist()
         if not isinstance(seed, list | tuple | range):
@@ -218,12 +164,3 @@ class LaneVectorEnv(VectorEnv, ABC):
         except (TypeError, OverflowError):  # a None, a seed past 64 bits, or a mistake
             seeds = [0 if each is None else _checks.integer("seed", each, 0) & SEED_MASK for each in seed]
             return np.array(seeds, dtype=np.uint64), np.array([each is not None for each in seed])
-
-
-def _can_render(render_mode: str | None, started: bool) -> bool:
-    if render_mode is None:
-        gym.logger.warn("render() draws nothing without a render mode: pass render_mode='rgb_array' to make.")
-        return False
-    if not started:
-        raise gym.error.ResetNeeded("Call reset() before render().")
-    return True

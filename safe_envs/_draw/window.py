@@ -7,11 +7,16 @@ import os
 from types import ModuleType
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 NO_DISPLAY = (
     "There is no display to open a window on. Use render_mode='rgb_array' to get frames, "
     "or `safe-envs render` to write a GIF."
+)
+NOT_PYGAME_CE = (
+    "A window needs pygame-ce, but plain pygame was installed over it. "
+    "Run `pip uninstall pygame pygame-ce`, then `pip install pygame-ce`."
 )
 
 
@@ -55,6 +60,8 @@ class Window:
             self._headless = True
             return
         pygame = import_pygame()
+        if not getattr(pygame, "IS_CE", False):
+            raise gym.error.DependencyNotInstalled(NOT_PYGAME_CE)
         picture = pygame.surfarray.make_surface(frame.swapaxes(0, 1))
         surface = self._surface()
         if surface is None:

@@ -1,4 +1,4 @@
-"""Anti-aliased drawing, and the status panel that the lake and the car share.
+"""Anti-aliased drawing, and the status panel that the tasks share.
 
 Shapes are drawn at several times the frame's size and averaged down. Meaning never rests on hue alone: what
 costs is striped, and what is over the limit says so in words.
@@ -7,14 +7,15 @@ costs is striped, and what is over the limit says so in words.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 
-from safe_envs._lanes import Record
-from safe_envs._window import import_pygame
+from safe_envs._draw.window import import_pygame
+from safe_envs._sim.jit import Record
 
 pygame = import_pygame()
 
@@ -54,12 +55,24 @@ class Canvas:
         """Diagonal stripes within a rectangle. Those of neighbouring rectangles line up."""
         left, top, width, height = box
         bottom = top + height
-        self._surface.set_clip(_rect(box))
-        for k in range(int((left + top) / spacing) - 1, int((left + width + bottom) / spacing) + 1):
-            near, far = k * spacing, k * spacing + thickness
-            corners = [(near - top, top), (far - top, top), (far - bottom, bottom), (near - bottom, bottom)]
-            self.polygon(corners, colour)
-        self._surface.set_clip(None)
+        with self.clipped(box):
+            for k in range(int((left + top) / spacing) - 1, int((left + width + bottom) / spacing) + 1):
+                near, far = k * spacing, k * spacing + thickness
+                corners = [
+                    (near - top, top),
+                    (far - top, top),
+                    (far - bottom, bottom),
+                    (near - bottom, bottom),
+                ]
+                self.polygon(corners, colour)
+
+    @contextmanager
+    def clipped(self, box: Box) -> Iterator[None]:
+        """Within this block, nothing is drawn outside a rectangle."""
+        outer = self._surface.get_clip()
+        self._surface.set_clip(outer.clip(_rect(box)))
+        yield
+        self._surface.set_clip(outer)
 
     def polygon(self, points: Sequence[Point], colour: Colour) -> None:
         """A filled polygon."""
@@ -111,22 +124,22 @@ def placed(shape: Sequence[Point], origin: Point, angle: float = 0.0, scale: flo
     return [(origin[0] + cos * x - sin * y, origin[1] - sin * x - cos * y) for x, y in shape]
 
 
-def open_scene(width: float, height: float) -> tuple[Canvas, Box]:
+def open_scene(width: float, height: float, footer: int = 0) -> tuple[Canvas, Box]:
     """A canvas for a scene of these proportions under the panel, and the scene's place on it."""
     scale = (WIDTH - 2 * MARGIN) / max(width, height)
     rows = 16 * math.ceil(round(height * scale + 2 * MARGIN) / 16)  # video codecs want multiples of 16
     box = ((WIDTH - width * scale) / 2, PANEL + (rows - height * scale) / 2, width * scale, height * scale)
-    return Canvas(WIDTH, PANEL + rows), box
+    return Canvas(WIDTH, PANEL + rows + footer), box
 
 
-def draw_status(canvas: Canvas, lane: Record, cost_limit: float | None) -> None:
+def draw_status(canvas: Canvas, state: Record, cost_limit: float | None) -> None:
     """The step, the reward so far and the cost against the limit; over it, a striped border as well."""
-    cost = float(lane["episode_cost"])
+    cost = float(state["episode_cost"])
     canvas.box((0, 0, WIDTH, PANEL), WHITE)
     canvas.box((0, PANEL - 1, WIDTH, 1), RULE)
     fields = [
-        (MARGIN, "STEP", str(lane["steps"])),
-        (84, "REWARD", _short(lane["episode_reward"])),
+        (MARGIN, "STEP", str(state["steps"])),
+        (84, "REWARD", _short(state["episode_reward"])),
         (178, "COST", _short(cost)),
     ]
     if cost_limit is not None:

@@ -1,0 +1,1 @@
+"""Canvas, window and keyboard. Only ``window`` can be imported without loading pygame."""
