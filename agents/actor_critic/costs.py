@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.core.constraints import Chance, CVaR
+from agents.core.constraints import Chance, CVaR, require_step_costs
 from agents.core.io.state import Stateful
 from agents.core.learner import Plan
 from agents.core.ops.statistics import safe_divisor
@@ -55,12 +55,7 @@ class CostEstimator(Stateful):
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._constraints = problem, list(problem.constraints.values())
-        for name, constraint in problem.constraints.items():
-            if constraint.cost_key is None:
-                raise ValueError(
-                    f"A gradient needs a cost that is paid step by step, and the constraint {name!r} is a "
-                    "function of the whole episode. State it with safe_envs.CMDPWrapper, or use agents.CCE."
-                )
+        require_step_costs(problem.constraints)
         self._columns = [1 + problem.cost_keys.index(str(c.cost_key)) for c in self._constraints]
         shares = [c.limit if isinstance(c, Chance) else getattr(c, "tail", 1) for c in self._constraints]
         self._kept = max(_EPISODES_KEPT, int(_EVENTS_KEPT / max(min(shares, default=1), 1e-3)))

@@ -21,7 +21,20 @@ def _learners(agent: Agent) -> ModuleType:
     return learners
 
 
-class _Penalised(Agent):
+class _Baseline(Agent):
+    @property
+    def method(self) -> str:
+        return f"{type(self).__name__} on Stable-Baselines3"
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        if version == 1:
+            learner = stored["learner"]
+            learner["moments"] = dict(zip(("mean", "variance", "count"), learner["moments"], strict=True))
+            learner["averages_kl"] = True
+
+
+class _Penalised(_Baseline):
     """Without a penalty nothing heeds the cost, so the environment's limit plays no part."""
 
     def _takes_env_limit(self) -> bool:
@@ -57,7 +70,7 @@ class TRPO(_Penalised):
         return _learners(self).TRPOLearner(sampler, rng, self.settings)
 
 
-class CPO(Agent):
+class CPO(_Baseline):
     """Constrained policy optimisation (Achiam et al., 2017) with its recovery step, for up to 8 limits.
 
     ``preset="paper"`` has the settings of Wen and Topcu (2018). The arguments are those of :class:`Agent`,

@@ -8,13 +8,14 @@ import numpy as np
 import stable_baselines3
 from stable_baselines3.common.utils import FloatSchedule
 
-from agents.baselines import estimates
 from agents.baselines.cpo_step import MAX_CONSTRAINTS
 from agents.baselines.on_policy import Experience, OnPolicyLearner
 from agents.baselines.trust_region import CPOModel, TRPOModel
 from agents.core import checks
-from agents.core.constraints import Mean
+from agents.core.constraints import CVaR, Mean, require_step_costs
 from agents.core.learner import Plan
+from agents.core.ops.statistics import centred, moving_magnitude
+from agents.core.policy import action_layout
 from agents.core.problem import Problem
 from agents.core.rollout.episodes import Rollouts
 from agents.core.rollout.sampler import Sampler
@@ -27,10 +28,10 @@ class _Penalised(OnPolicyLearner):
         self._prices = {} if settings.penalty is None else _prices(sampler.problem, settings.penalty)
         keys = tuple(dict.fromkeys([*sampler.problem.cost_keys, *self._prices]))
         sampler.problem = replace(sampler.problem, cost_keys=keys)
-        super().__init__(sampler, rng, settings, cost_keys=[])
+        super().__init__(sampler, rng, settings, costs=0)
 
-    def objective(self, rollouts: Rollouts) -> np.ndarray:
-        return rollouts.rewards - sum(price * rollouts.costs[key] for key, price in self._prices.items())
+    def signals(self, rollouts: Rollouts) -> list[np.ndarray]:
+        return [rollouts.rewards - sum(price * rollouts.costs[key] for key, price in self._prices.items())]
 
 
 def _prices(problem: Problem, penalty: float | Mapping[str, float]) -> dict[str, float]:
@@ -53,28 +54,7 @@ def _prices(problem: Problem, penalty: float | Mapping[str, float]) -> dict[str,
     }
 
 
-class _Constrained(OnPolicyLearner):
-    """Has a critic for each limit, and knows how far each cost is from where it should be."""
-
-    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any) -> None:
-        constraints = sampler.problem.constraints
-        for name, constraint in constraints.items():
-            if not isinstance(constraint, Mean) or constraint.cost_key is None:
-                raise ValueError(
-                    f"PPO-Lagrangian and CPO bound only the mean total of a cost that is paid step by step, "
-                    f"and the constraint {name!r} is not of that kind. Use agents.CCE, which takes any kind."
-                )
-        super().__init__(sampler, rng, settings, [str(c.cost_key) for c in constraints.values()])
-        self.memory["deviations"] = np.zeros(len(constraints))
-
-    def excess(self, rollouts: Rollouts, plan: Plan, progress: float) -> np.ndarray:
-        """Each mean episode cost less its target, which is inside the limit by what validation will ask."""
-        costs = self.problem.values(rollouts)
-        self.memory["deviations"] = estimates.follow(self.memory["deviations"], costs.std(axis=1), 0.2)
-        return costs.mean(axis=1) - plan.aim(self.problem.limits, self.memory["deviations"], progress)
-
-
-class _Clipped(OnPolicyLearner):
+class PPOLearner(_Penalised):
     def make_model(self, **arguments: Any) -> Any:
         return stable_baselines3.PPO(
             n_epochs=self.settings.epochs, clip_range=self.settings.clip_range, **arguments
@@ -104,38 +84,58 @@ class _TrustRegion(OnPolicyLearner):
         )
 
 
-class PPOLearner(_Penalised, _Clipped):
-    pass
-
-
 class TRPOLearner(_Penalised, _TrustRegion):
+    saved = ("_averages_kl",)
+    _averages_kl = False
+    """True only to finish a run of format 1, whose line search averaged the KL over action dimensions."""
+
+    def begin(self, plan: Plan) -> None:
+        self._averages_kl = False
+
     def update(
         self, experience: Experience, rollouts: Rollouts, plan: Plan, progress: float
     ) -> dict[str, float]:
-        if not estimates.centred(experience.objective).any():  # TRPO's step would divide by zero
+        if not centred(experience.objective).any():  # TRPO's step would divide by zero
             return {"kl": 0.0}
-        self.model.target_kl = self.step_share(progress) * self.settings.target_kl
-        self.model.train()
-        return {"kl": float(self.model.logger.name_to_value["train/kl_divergence_loss"])}
+        dimensions = 1 if self._averages_kl else max(action_layout(self.problem.action_space).reals, 1)
+        return {"kl": self.model.step_within(self.step_share(progress) * self.settings.target_kl, dimensions)}
 
 
-class CPOLearner(_Constrained, _TrustRegion):
+class CPOLearner(_TrustRegion):
+    """Has a critic for each limit."""
+
     model_type = CPOModel
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any) -> None:
         limits = len(sampler.problem.constraints)
         if limits > MAX_CONSTRAINTS:
             raise ValueError(f"CPO takes at most {MAX_CONSTRAINTS} limits, not {limits}. Use PPOLagrangian.")
-        super().__init__(sampler, rng, settings)
-        self.memory["margins"] = np.zeros(limits)
+        require_step_costs(sampler.problem.constraints)
+        super().__init__(sampler, rng, settings, costs=limits)
+        self.memory.update(deviations=np.zeros(limits), margins=np.zeros(limits))
+
+    def signals(self, rollouts: Rollouts) -> list[np.ndarray]:
+        """Each limit's step costs, not discounted: their advantages are."""
+        signals = [rollouts.rewards]
+        discounts = np.maximum(self.problem.cost_gamma ** np.arange(len(rollouts.rewards))[:, None], 1e-30)
+        for constraint in self.problem.constraints.values():
+            costs = discounts * rollouts.costs[str(constraint.cost_key)]
+            totals = costs.cumsum(axis=0)
+            pivot = constraint.pivot(totals[-1]) if isinstance(constraint, CVaR) else 0.0
+            signals.append(constraint.step_costs(totals - costs, costs, pivot) / discounts)
+        return signals
 
     def update(
         self, experience: Experience, rollouts: Rollouts, plan: Plan, progress: float
     ) -> dict[str, float]:
-        excess = self.excess(rollouts, plan, progress)
+        terms = self.problem.terms(self.problem.values(rollouts))
+        deviations = self.memory["deviations"] = moving_magnitude(
+            self.memory["deviations"], terms.std(axis=1), 0.2
+        )
+        excess = terms.mean(axis=1) - plan.aim(self.problem.limits, deviations, progress)
         # A step fitted to a batch lowers the cost by less than it predicts there. The margin makes that up.
         margins = self.memory["margins"] + self.settings.margin_rate * excess
-        margins = self.memory["margins"] = np.clip(margins, 0, self.memory["deviations"])
+        margins = self.memory["margins"] = np.clip(margins, 0, deviations)
         self.model.target_kl = self.step_share(progress) * self.settings.target_kl
         columns = self.model.step_actor(excess + margins, len(rollouts))
         self.model.fit_critic()

@@ -1,16 +1,17 @@
 """The actor and the critic as a Stable-Baselines3 policy, and their passage to and from NumPy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Space
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import create_mlp
 from torch import nn
 
+from agents.core.io.state import Stateful
 from agents.core.policy import NetworkPolicy
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
@@ -53,7 +54,7 @@ class _Bodies(nn.Module):
         return self.value_net(inputs)
 
 
-class ActorCritic(ActorCriticPolicy):
+class ActorCritic(ActorCriticPolicy, Stateful):
     """A policy whose critic has one output for each signal, and reads more than the actor does.
 
     SB3's updates flatten the values before they compare them with the returns, so they fit every output.
@@ -67,7 +68,7 @@ class ActorCritic(ActorCriticPolicy):
     def __init__(
         self,
         inputs: Box,
-        actions: Box | Discrete,
+        actions: Space,
         *args: Any,
         seen: int,
         signals: int,
@@ -129,7 +130,7 @@ class ActorCritic(ActorCriticPolicy):
             "moments": {str(i): _arrays(own) for i, own in self.optimizer.state_dict()["state"].items()},
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: Mapping[str, Any]) -> None:
         self.load_state_dict(_tensors(state["parameters"]))
         moments = {int(i): _tensors(own) for i, own in state["moments"].items()}
         parameters = list(self.parameters())

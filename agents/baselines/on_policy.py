@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, flatdim, flatten_space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, flatdim, flatten_space
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.type_aliases import RolloutBufferSamples
 
-from agents.baselines import estimates
 from agents.baselines.networks import ACTIVATIONS, ActorCritic, isolated
 from agents.core import spaces
 from agents.core.learner import Learner, Plan
-from agents.core.policy import ActionScale, NetworkPolicy
+from agents.core.ops.returns import discounted_sums, generalized_advantages
+from agents.core.ops.statistics import RunningMoments, centred, moving_magnitude, safe_divisor
+from agents.core.policy import NetworkPolicy, action_layout
 from agents.core.rollout.episodes import Rollouts, join
 from agents.core.rollout.sampler import Sampler, draw_seeds
 
@@ -34,6 +34,7 @@ MAX_PARAMETERS = 2**24
 _BATCH_STEPS = (2000, 16_000)
 _BATCH_SHARE = 1 / 80
 """Between those bounds, a batch is this share of the steps taken so far."""
+_LEAST_DEVIATION = 0.01
 _LEAST_EPISODES = 4
 _LEAST_ITERATIONS = 25
 
@@ -49,7 +50,7 @@ class Experience:
     """
 
     inputs: torch.Tensor
-    choices: torch.Tensor
+    raw_actions: torch.Tensor
     log_probs: torch.Tensor
     values: np.ndarray
     returns: np.ndarray
@@ -59,14 +60,14 @@ class Experience:
 
     def get(self, batch_size: int | None = None) -> Iterator[RolloutBufferSamples]:
         """Shuffled minibatches of equal size, or with None the whole batch."""
-        centred = estimates.centred(self.objective)
-        numbers = self.values, self.returns, centred / estimates.unit(centred.std())
+        gains = centred(self.objective)
+        numbers = self.values, self.returns, gains / safe_divisor(gains.std())
         values, returns, objective = (torch.tensor(array, dtype=torch.float32) for array in numbers)
         order = torch.from_numpy(self.rng.permutation(len(values)))
         for rows in order.tensor_split(len(order) // (batch_size or len(order))):
             yield RolloutBufferSamples(
                 observations=self.inputs.index_select(0, rows),
-                actions=self.choices[rows],
+                actions=self.raw_actions[rows],
                 old_values=values[rows].flatten(),
                 old_log_prob=self.log_probs[rows],
                 advantages=objective[rows],
@@ -77,24 +78,24 @@ class Experience:
 class OnPolicyLearner(Learner):
     """One iteration plays a batch and calls :meth:`update`.
 
-    The *signals* are the reward and then each cost in ``cost_keys``. Besides the observation, the critic
+    The *signals* are the reward and then so many ``costs``. Besides the observation, the critic
     reads the time and each signal's total so far, on which a total up to a time limit depends.
     """
 
-    def __init__(
-        self, sampler: Sampler, rng: np.random.Generator, settings: Any, cost_keys: list[str]
-    ) -> None:
+    saved = ("network", "memory", "_moments")
+
+    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any, costs: int) -> None:
         super().__init__(sampler, rng)
-        self.settings, self._cost_keys = settings, cost_keys
-        problem, signals = self.problem, 1 + len(cost_keys)
+        self.settings = settings
+        problem, signals = self.problem, 1 + costs
         self._features = flatdim(problem.observation_space)
-        self._check_size()
+        self._check_task()
         gamma = settings.gamma or (1.0 if problem.horizon <= 100 else 0.99)
-        self._discounts = np.array([gamma] + [min(gamma, problem.cost_gamma)] * len(cost_keys))
+        self._discounts = np.array([gamma] + [min(gamma, problem.cost_gamma)] * costs)
 
         flat: Any = flatten_space(problem.observation_space)
         self._wide = ((flat.low < -1) | (flat.high > 1)) & settings.normalize
-        self._moments = RunningMeanStd(epsilon=1e-12, shape=(self._features,))
+        self._moments = RunningMoments(self._features)
         self.memory: dict[str, np.ndarray] = {
             "shift": np.zeros(self._features, dtype=np.float32),
             "scale": np.ones(self._features, dtype=np.float32),
@@ -117,12 +118,17 @@ class OnPolicyLearner(Learner):
     ) -> dict[str, float]:
         """Train :attr:`model` on the batch. Returns the algorithm's own columns of the history."""
 
-    def objective(self, rollouts: Rollouts) -> np.ndarray:
-        """(steps, episodes): the first signal."""
-        return rollouts.rewards
+    @abstractmethod
+    def signals(self, rollouts: Rollouts) -> list[np.ndarray]:
+        """(steps, episodes) for each signal."""
 
-    def _check_size(self) -> None:
-        settings = self.settings
+    def _check_task(self) -> None:
+        settings, layout = self.settings, action_layout(self.problem.action_space)
+        if self.problem.action_masks or (layout.reals and layout.sizes):
+            lack = (
+                "action masks" if self.problem.action_masks else "actions that mix real numbers and choices"
+            )
+            raise ValueError(f"Stable-Baselines3's policies take no {lack}. Use agents.PPOLagrangian or CCE.")
         steps = max(settings.batch_steps or _BATCH_STEPS[0], self.problem.horizon)
         if steps * self._features > MAX_BATCH_NUMBERS:
             raise ValueError(
@@ -140,8 +146,8 @@ class OnPolicyLearner(Learner):
 
     def _set_up(self, signals: int) -> Any:
         """Build the model with no environment of its own, as SB3 does when it loads one."""
-        settings, actions = self.settings, self.problem.action_space
-        squash = settings.squash and isinstance(actions, Box) and bool(ActionScale(actions).bounded.all())
+        settings, layout = self.settings, action_layout(self.problem.action_space)
+        squash = settings.squash and bool(layout.reals and layout.bounded.all())
         model = self.make_model(
             policy=ActorCritic,
             env=None,
@@ -161,8 +167,10 @@ class OnPolicyLearner(Learner):
         )
         model.n_envs = 1
         model.observation_space = Box(-np.inf, np.inf, (self._features + 1 + signals,))
-        choices = flatdim(actions)
-        model.action_space = Discrete(choices) if isinstance(actions, Discrete) else Box(-1, 1, (choices,))
+        if layout.reals:
+            model.action_space = Box(-1, 1, (layout.reals,))
+        else:
+            model.action_space = Discrete(layout.outputs) if layout.discrete else MultiDiscrete(layout.sizes)
         model._setup_model()
         model.set_logger(Logger(folder=None, output_formats=[]))
         return model
@@ -198,28 +206,25 @@ class OnPolicyLearner(Learner):
         if not self._wide.any():
             return features
         self._moments.update(features.astype(float))
-        deviations = np.sqrt(self._moments.var)
-        self.memory["shift"] = np.where(self._wide, self._moments.mean, 0).astype(np.float32)
-        # The floor keeps a feature that has hardly varied yet from swamping the others when it does.
-        self.memory["scale"] = np.where(self._wide, 1 / np.maximum(deviations, 0.01), 1).astype(np.float32)
+        shift, scale = self._moments.shift_and_scale(_LEAST_DEVIATION)
+        self.memory["shift"] = np.where(self._wide, shift, 0).astype(np.float32)
+        self.memory["scale"] = np.where(self._wide, scale, 1).astype(np.float32)
         return (features - self.memory["shift"]) * self.memory["scale"]
 
     def _critic_units(self, signals: np.ndarray, active: np.ndarray) -> np.ndarray:
         """The size of each signal's returns, so that one step size suits any scale of reward or cost."""
-        returns = estimates.advantages(signals, np.zeros_like(signals), self._discounts, 1.0)[active]
+        returns = discounted_sums(signals, self._discounts)[active]
         before = self.memory["return_sizes"]
-        after = self.memory["return_sizes"] = estimates.follow(
+        after = self.memory["return_sizes"] = moving_magnitude(
             before, np.sqrt((returns**2).mean(axis=0)), 0.1
         )
-        self.network.rescale_critic(before / estimates.unit(after))
-        return estimates.unit(after)
+        self.network.rescale_critic(before / safe_divisor(after))
+        return safe_divisor(after)
 
     def _experience(self, rollouts: Rollouts) -> Experience:
         active = rollouts.active
         time = active.nonzero()[0][:, None]
-        signals = np.stack(
-            [self.objective(rollouts), *(rollouts.costs[key] for key in self._cost_keys)], axis=2
-        )
+        signals = np.stack(self.signals(rollouts), axis=2)
         units = self._critic_units(signals, active)
 
         observations = spaces.map_leaves(lambda x: x[:-1][active], rollouts.observations)
@@ -227,17 +232,21 @@ class OnPolicyLearner(Learner):
         so_far = np.arcsinh((signals.cumsum(axis=0) - signals)[active] / units)
         columns = features, 2 * time / self.problem.horizon - 1, so_far
         inputs = torch.from_numpy(np.hstack(columns, dtype=np.float32))
-        choices = torch.from_numpy(rollouts.raw_actions[active])
+        raw_actions = torch.from_numpy(rollouts.raw_actions[active])
         with torch.no_grad():
-            outputs, log_probs, _ = self.network.evaluate_actions(inputs, choices)
+            outputs, log_probs, _ = self.network.evaluate_actions(inputs, raw_actions)
 
         values = np.zeros_like(signals)
         values[active] = outputs.numpy() * units
-        advantages = estimates.advantages(signals, values, self._discounts, self.settings.gae_lambda)[active]
+        # Nothing follows the last step, however it came: the task is the total up to the time limit.
+        following = np.concatenate([values[1:], np.zeros_like(values[:1])])
+        advantages = generalized_advantages(
+            signals, values, following, self._discounts, self.settings.gae_lambda
+        )[active]
         returns = outputs.numpy() + advantages / units
         advantages[:, 1:] *= self.problem.cost_gamma**time  # a discounted limit counts late steps less
         return Experience(
-            inputs, choices, log_probs, outputs.numpy(), returns, advantages, advantages[:, 0], self.rng
+            inputs, raw_actions, log_probs, outputs.numpy(), returns, advantages, advantages[:, 0], self.rng
         )
 
     def policy(self) -> NetworkPolicy:
@@ -255,16 +264,3 @@ class OnPolicyLearner(Learner):
         self.network.import_actor(policy)
         if policy.shift is not None:
             self.memory.update(shift=policy.shift, scale=policy.scale)
-
-    def state(self) -> dict[str, Any]:
-        moments = self._moments
-        return {
-            "network": self.network.state(),
-            "memory": dict(self.memory),
-            "moments": [moments.mean, moments.var, moments.count],
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.network.restore(state["network"])
-        self.memory = {key: state["memory"][key].reshape(old.shape) for key, old in self.memory.items()}
-        self._moments.mean, self._moments.var, self._moments.count = state["moments"]

@@ -18,7 +18,7 @@ def _check_penalty(name: str, value: Any) -> float | dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicySettings(Settings):
-    """What all four baselines share.
+    """What the baselines share.
 
     Attributes:
         hidden: The widths of the policy's hidden layers.
@@ -70,8 +70,10 @@ class OnPolicySettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PenaltySettings(OnPolicySettings):
-    """Attributes:
-    penalty: Train on ``reward - penalty * cost``. For named costs, a dict of weights by name.
+    """A fixed price for cost.
+
+    Attributes:
+        penalty: Train on ``reward - penalty * cost``. For named costs, a dict of weights by name.
     """
 
     penalty: float | Mapping[str, float] | None = None

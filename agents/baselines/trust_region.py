@@ -1,5 +1,6 @@
 """sb3-contrib's TRPO with a cheaper Fisher matrix, and CPO as that TRPO with another step."""
 
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 import torch
 from sb3_contrib import TRPO
 from sb3_contrib.common.utils import conjugate_gradient_solver, flat_grad
-from torch.distributions import kl_divergence
+from stable_baselines3.common.distributions import kl_divergence
 from torch.nn.utils import parameters_to_vector
 
-from agents.baselines import cpo_step, estimates
+from agents.baselines import cpo_step
+from agents.core.ops.statistics import centred, safe_divisor
 
 _FISHER_STEPS = 600
 
@@ -24,6 +26,19 @@ class TRPOModel(TRPO):
 
     policy: Any
     rollout_buffer: Any
+    _dimensions = 1
+
+    def step_within(self, target_kl: float, dimensions: int) -> float:
+        """One step of TRPO. Returns its KL divergence, which is the sum over a Gaussian's ``dimensions``.
+
+        sb3-contrib's line search takes their mean, so it is given that share of the bound and the curvature.
+        """
+        self.target_kl, self._dimensions = target_kl / dimensions, dimensions
+        self.train()
+        return dimensions * float(self.logger.name_to_value["train/kl_divergence_loss"])
+
+    def hessian_vector_product(self, *arguments: Any, **options: Any) -> torch.Tensor:
+        return super().hessian_vector_product(*arguments, **options) / self._dimensions
 
     def _compute_actor_grad(self, kl_div: torch.Tensor, policy_objective: torch.Tensor) -> Any:
         parameters = self.policy.actor_parameters()
@@ -35,8 +50,8 @@ class TRPOModel(TRPO):
         inputs = self.rollout_buffer.inputs
         inputs = inputs[torch.randperm(len(inputs))[:_FISHER_STEPS]]
         with torch.no_grad():
-            fixed = self.policy.get_distribution(inputs).distribution
-        kl = kl_divergence(fixed, self.policy.get_distribution(inputs).distribution).sum() / len(inputs)
+            fixed = copy(self.policy.get_distribution(inputs))
+        kl = kl_divergence(fixed, self.policy.get_distribution(inputs)).sum() / len(inputs)
         return flat_grad(kl, parameters, create_graph=True, retain_graph=True)
 
 
@@ -46,16 +61,16 @@ class CPOModel(TRPOModel):
     def step_actor(self, excess: np.ndarray, episodes: int) -> dict[str, float]:
         """One constrained step. ``excess`` is how far each mean episode cost is above its limit."""
         batch, parameters = self.rollout_buffer, self.policy.actor_parameters()
-        centred = estimates.centred(batch.advantages)
+        advantages = centred(batch.advantages)
         # The surrogates predict the change in each episode total, in units of its advantages' deviation.
-        units = estimates.unit(centred.std(axis=0)) * len(centred) / episodes
-        weights = torch.tensor(centred / units / episodes, dtype=torch.float32)
+        units = safe_divisor(advantages.std(axis=0)) * len(advantages) / episodes
+        weights = torch.tensor(advantages / units / episodes, dtype=torch.float32)
         excess = excess / units[1:]
 
         def surrogates() -> tuple[torch.Tensor, Any]:
             distribution = self.policy.get_distribution(batch.inputs)
-            ratios = torch.exp(distribution.log_prob(batch.choices) - batch.log_probs)
-            return (ratios - 1) @ weights, distribution.distribution
+            ratios = torch.exp(distribution.log_prob(batch.raw_actions) - batch.log_probs)
+            return (ratios - 1) @ weights, copy(distribution)
 
         changes, before = surrogates()
         gradients = [flat_grad(change, parameters, retain_graph=True) for change in changes]
@@ -79,7 +94,7 @@ class CPOModel(TRPOModel):
             for attempt in range(self.line_search_max_iter):
                 _assign(parameters, start + self.line_search_shrinking_factor**attempt * change)
                 changes, after = surrogates()
-                kl = kl_divergence(before, after).sum().item() / len(centred)
+                kl = kl_divergence(before, after).sum().item() / len(advantages)
                 if kl <= self.target_kl and acceptable(changes.numpy(), excess, step.recovery):
                     break
             else:

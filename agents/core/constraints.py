@@ -126,6 +126,16 @@ AnyConstraint = Mean | Chance | CVaR
 _KINDS: dict[str, Any] = {"mean": Mean, "chance": Chance, "cvar": CVaR}
 
 
+def require_step_costs(constraints: Mapping[str, Constraint]) -> None:
+    """Refuse, for a method that follows a gradient, a limit on a function of the whole episode."""
+    for name, constraint in constraints.items():
+        if constraint.cost_key is None:
+            raise ValueError(
+                f"A gradient needs a cost that is paid step by step, and the constraint {name!r} is a "
+                "function of the whole episode. State it with safe_envs.CMDPWrapper, or use agents.CCE."
+            )
+
+
 def kind(constraint: Constraint) -> str:
     return next(name for name, cls in _KINDS.items() if isinstance(constraint, cls))
 
