@@ -76,7 +76,9 @@ def surface():
     yield from (f"agent {name}" for name in AGENTS)
     for name, command in typer.main.get_command(app).commands.items():
         yield f"safe-envs {name}"
-        yield from (f"safe-envs {name} {flag}" for option in command.params for flag in option.opts if "-" in flag)
+        yield from (
+            f"safe-envs {name} {flag}" for option in command.params for flag in option.opts if "-" in flag
+        )
 
 
 if __name__ == "__main__":

@@ -49,7 +49,9 @@ def test_a_replaced_learner_goes_on_from_the_saved_policy(name):
     agent = agents.load(V1 / f"{name}.npz")
     observations = np.array(ACTIONS[name]["observations"])
     taken_over = agent._ready_learner().policy()
-    np.testing.assert_allclose(taken_over.outputs(observations), agent.policy.outputs(observations), atol=1e-6)
+    np.testing.assert_allclose(
+        taken_over.outputs(observations), agent.policy.outputs(observations), atol=1e-6
+    )
 
 
 def test_a_run_folder_of_format_1_that_was_stopped_midway_finishes(tmp_path):

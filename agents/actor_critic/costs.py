@@ -73,8 +73,11 @@ class CostEstimator(Stateful):
         return [totals[..., column] for column in self._columns]
 
     def _pivots(self) -> list[float]:
+        """No policy within a CVaR's limit has a greater pivot, and with one there may be no gradient."""
         return [
-            c.pivot(self._episodes[:, column]) if isinstance(c, CVaR) and len(self._episodes) else 0.0
+            min(c.pivot(self._episodes[:, column]), c.limit)
+            if isinstance(c, CVaR) and len(self._episodes)
+            else 0.0
             for c, column in zip(self._constraints, self._columns, strict=True)
         ]
 

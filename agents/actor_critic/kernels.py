@@ -1,27 +1,17 @@
 """The compiled loops between the matrix products. Arrays are float32, a row for each sample, changed in place."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
 
-import numba
 import numpy as np
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from agents.core.ops.compiling import compiled
+
 _ZERO, _ONE, _HALF = np.float32(0), np.float32(1), np.float32(0.5)
 _IMPOSSIBLE = np.float32(-1e4)
 """The log probability of a masked action: its exponential is 0, and 0 times it is no NaN."""
 
 
-def _compiled(function: _Function) -> _Function:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # there is nowhere to write the machine code
-        return numba.njit(function, **options)
-
-
-@_compiled
+@compiled
 def standardise(
     features: np.ndarray, shift: np.ndarray, scale: np.ndarray, clip: np.float32, inputs: np.ndarray
 ) -> None:
@@ -33,7 +23,7 @@ def standardise(
             inputs[i, j] = clip if value > clip else value
 
 
-@_compiled
+@compiled
 def add_bias(values: np.ndarray, bias: np.ndarray, least: np.float32) -> None:
     """``max(values + bias, least)``: a ReLU if ``least`` is 0."""
     for i in range(values.shape[0]):
@@ -42,7 +32,7 @@ def add_bias(values: np.ndarray, bias: np.ndarray, least: np.float32) -> None:
             values[i, j] = least if value < least else value
 
 
-@_compiled
+@compiled
 def through_activation(gradient: np.ndarray, outputs: np.ndarray, relu: bool, total: np.ndarray) -> None:
     """Take ``gradient`` back through a ReLU or a tanh that gave ``outputs``, and sum its rows in ``total``."""
     total[:] = 0
@@ -54,7 +44,7 @@ def through_activation(gradient: np.ndarray, outputs: np.ndarray, relu: bool, to
             total[j] += gradient[i, j]
 
 
-@_compiled
+@compiled
 def adam(
     parameters: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, step: int, rate: float
 ) -> None:
@@ -70,7 +60,7 @@ def adam(
         parameters[i] += size * mean[i] / (np.sqrt(square[i] * correction) + np.float32(1e-6))
 
 
-@_compiled
+@compiled
 def log_likelihoods(
     outputs: np.ndarray,
     log_std: np.ndarray,
@@ -109,7 +99,7 @@ def log_likelihoods(
     return result
 
 
-@_compiled
+@compiled
 def divergences(new: np.ndarray, log_std: np.ndarray, old: np.ndarray, old_log_std: np.ndarray) -> np.ndarray:
     """``KL(new || old)`` of each row, both as :func:`log_likelihoods` leaves them."""
     result = np.zeros(len(new), dtype=np.float32)
@@ -125,7 +115,7 @@ def divergences(new: np.ndarray, log_std: np.ndarray, old: np.ndarray, old_log_s
     return result
 
 
-@_compiled
+@compiled
 def output_gradient(
     new: np.ndarray,
     log_std: np.ndarray,

@@ -13,6 +13,8 @@ from agents.actor_critic.settings import ActorCriticSettings
 from agents.core import checks
 from agents.core.ops.multiplier import PID
 
+_LOG_RANGE = (-4.0, 4.0)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PPOLagrangianSettings(ActorCriticSettings):
@@ -29,7 +31,9 @@ class PPOLagrangianSettings(ActorCriticSettings):
     kp: float | None = None
     ki: float | None = None
     kd: float | None = None
-    proportional: float = 0.3
+    first_multiplier: float = 0.5
+    smoothing: float = 0.2
+    proportional: float = 1.5
     integral: float = 12.0
 
     def __post_init__(self) -> None:
@@ -60,14 +64,20 @@ class PPOLagrangianLearner(ActorCriticLearner):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        kp, ki, kd = self.settings.pid_gains or (self.settings.proportional, 0, 0)
-        self._pid = PID(len(self.multipliers), kp, ki, kd, smoothing=0.5)
+        limits, settings = len(self.multipliers), self.settings
+        if settings.pid_gains:
+            self._pid = PID(limits, *settings.pid_gains, smoothing=0.5)
+        else:
+            self._pid = PID(
+                limits, settings.proportional, 0, smoothing=settings.smoothing, integral_range=_LOG_RANGE
+            )
 
     def update_multipliers(self, excess: Excess) -> np.ndarray:
+        """By default the controller sets the multiplier's logarithm, as tasks need sizes far apart."""
         if self.settings.pid_gains:
             return np.maximum(self._pid.update(excess.in_deviations), 0)
         self._pid.ki = self.settings.integral / self.schedule.iterations
-        return np.maximum(self._pid.update(excess.relative), 0)
+        return self.settings.first_multiplier * np.exp(self._pid.update(excess.relative))
 
     def surrogate(self, minibatch: Minibatch) -> Slopes:
         """PPO's clipped objective of ``(A_R - multipliers @ A_C) / (1 + sum(multipliers))``."""

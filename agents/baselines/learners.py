@@ -121,7 +121,9 @@ class CPOLearner(_TrustRegion):
         for constraint in self.problem.constraints.values():
             costs = discounts * rollouts.costs[str(constraint.cost_key)]
             totals = costs.cumsum(axis=0)
-            pivot = constraint.pivot(totals[-1]) if isinstance(constraint, CVaR) else 0.0
+            pivot = (
+                min(constraint.pivot(totals[-1]), constraint.limit) if isinstance(constraint, CVaR) else 0.0
+            )
             signals.append(constraint.step_costs(totals - costs, costs, pivot) / discounts)
         return signals
 

@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from torch.distributions import Categorical, Normal, kl_divergence
 
-from agents import FOCOPS, P3O, PPOLagrangian
+from agents.actor_critic import FOCOPS, P3O, PPOLagrangian
 from agents.actor_critic.actor import Actor, Minibatch, Recorder
 from agents.actor_critic.critic import Critic
 from agents.actor_critic.network import Network, minibatch_rows
@@ -22,7 +22,10 @@ def torch_forward(network, parameters, inputs, activation):
     x, start = torch.tensor(inputs).double(), 0
     for layer, weight in enumerate(network.weights):
         block = parameters[start : start + weight.size + weight.shape[1]].view(-1, weight.shape[1])
-        x, start = (getattr(torch, activation)(x) if layer else x) @ block[:-1] + block[-1], start + block.numel()
+        x, start = (
+            (getattr(torch, activation)(x) if layer else x) @ block[:-1] + block[-1],
+            start + block.numel(),
+        )
     return x, parameters[start:]
 
 
@@ -30,7 +33,9 @@ def distributions(outputs, log_std, layout, masks, squash):
     means, logits = outputs[:, : layout.reals], outputs[:, layout.reals :]
     means = means.tanh() if squash else means
     groups = logits.masked_fill(~torch.tensor(masks), -1e9).split(layout.sizes, dim=1) if layout.sizes else []
-    return [Normal(m, s.exp()) for m, s in zip(means.T, log_std, strict=True)] + [Categorical(logits=g) for g in groups]
+    return [Normal(m, s.exp()) for m, s in zip(means.T, log_std, strict=True)] + [
+        Categorical(logits=g) for g in groups
+    ]
 
 
 def papers_objective(kind, ratio, kl, advantages):
@@ -40,7 +45,9 @@ def papers_objective(kind, ratio, kl, advantages):
         return torch.minimum(ratio * combined, clipped * combined).mean() / (1 + MULTIPLIERS.sum())
     if kind is FOCOPS:
         return -((kl - ratio * combined / 1.5) * (kl <= kl.quantile(0.7))).mean()
-    violations = torch.maximum(ratio[:, None] * costs, clipped[:, None] * costs).mean(dim=0) + torch.tensor(EXCESS)
+    violations = torch.maximum(ratio[:, None] * costs, clipped[:, None] * costs).mean(dim=0) + torch.tensor(
+        EXCESS
+    )
     return torch.minimum(ratio * reward, clipped * reward).mean() - 3 * violations.relu().sum()
 
 
@@ -53,16 +60,24 @@ def test_the_actors_gradient(kind, space, activation, squash, rows):
     actor = Actor(Box(-9, 9, (4,)), space, settings, rng)
     network, squash = actor.network, squash and not layout.sizes
     network.parameters += rng.normal(0, 0.3, len(network.parameters))
-    masks = np.hstack([np.ones((rows, 0), bool)] + [np.arange(n) != rng.integers(2 * n, size=(rows, 1)) for n in layout.sizes])
+    masks = np.hstack(
+        [np.ones((rows, 0), bool)]
+        + [np.arange(n) != rng.integers(2 * n, size=(rows, 1)) for n in layout.sizes]
+    )
     recorder = Recorder(actor, 1, rows, 4)
     actions = recorder.choose(rng.normal(size=(rows, 4)), Noise(rng, rows), masks if layout.sizes else None)
     advantages = rng.normal(size=(rows, 3))
-    batch = actor.batch(recorder.inputs[0], recorder.outputs[0], actions, masks if layout.sizes else None, advantages)
+    batch = actor.batch(
+        recorder.inputs[0], recorder.outputs[0], actions, masks if layout.sizes else None, advantages
+    )
     before = torch.tensor(network.parameters).double()
     network.parameters += rng.normal(0, 0.08, len(network.parameters))
     after = torch.tensor(network.parameters).double().requires_grad_()
 
-    old, new = (distributions(*torch_forward(network, p, batch.inputs, activation), layout, masks, squash) for p in (before, after))
+    old, new = (
+        distributions(*torch_forward(network, p, batch.inputs, activation), layout, masks, squash)
+        for p in (before, after)
+    )
     parts = list(zip(new, old, torch.tensor(batch.actions).T, strict=True))
     ratio = sum(n.log_prob(a) - o.log_prob(a) for n, o, a in parts).exp()
     kl, entropy = sum(kl_divergence(n, o) for n, o, _ in parts), sum(n.entropy() for n in new)
@@ -88,7 +103,9 @@ def test_the_critic_takes_the_steps_of_torchs_adam():
     optimizer, minibatches = torch.optim.Adam([parameters], lr=0.01, eps=1e-6), minibatch_rows(40, 5, rng)
     for rows in minibatches:
         optimizer.zero_grad()
-        errors = torch_forward(critic.network, parameters, inputs[rows], "relu")[0] - torch.tensor(targets[rows])
+        errors = torch_forward(critic.network, parameters, inputs[rows], "relu")[0] - torch.tensor(
+            targets[rows]
+        )
         (errors.square().sum(dim=1).mean() / 2).backward()
         optimizer.step()
     critic.fit(inputs, targets, minibatches, 0.01)

@@ -65,7 +65,9 @@ def test_step_costs_add_up_to_an_episodes_term_for_costs_of_either_sign(costs, l
     so_far = costs.cumsum() - costs
     assert Mean(1).step_costs(so_far, costs).sum() == total
     assert Chance(level, 0.1).step_costs(so_far, costs).sum() == (total > level) - (level < 0)
-    assert CVaR(0.25, 1).step_costs(so_far, costs, level).sum() == 4 * (max(total - level, 0) - max(-level, 0))
+    assert CVaR(0.25, 1).step_costs(so_far, costs, level).sum() == 4 * (
+        max(total - level, 0) - max(-level, 0)
+    )
 
 
 class Inner(Stateful):
@@ -89,6 +91,10 @@ def test_declared_state_is_a_copy_that_covers_bases_and_parts_and_checks_shapes(
     state = first.state()
     first._counts[0] = 9
     second.restore(state)
-    assert [a.tolist() for a in (second._counts, second.inner._counts, second.log)] == [[1, 0], [0, 2], [1] * 3]
+    assert [a.tolist() for a in (second._counts, second.inner._counts, second.log)] == [
+        [1, 0],
+        [0, 2],
+        [1] * 3,
+    ]
     with pytest.raises(ValueError, match="shape"):
         second.restore({**state, "counts": np.zeros(3)})

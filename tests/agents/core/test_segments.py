@@ -44,14 +44,20 @@ def collecting(env, workers=1, cost_gamma=1):
 def test_segments_add_up_to_the_episodes_of_a_known_task(env):
     collector, policy, sampler, _ = collecting(env, cost_gamma=0.5)
     segments = [collector.collect(policy, 4, 5) for _ in range(20)]
-    lengths, episodes = (np.concatenate([getattr(s, name) for s in segments]) for name in ("lengths", "episodes"))
+    lengths, episodes = (
+        np.concatenate([getattr(s, name) for s in segments]) for name in ("lengths", "episodes")
+    )
     assert set(lengths) == {1, 9}
     assert episodes == pytest.approx(np.column_stack([lengths, 1 - 0.5**lengths]))
     for segment in segments:
         assert (segment.observations[:-1] == 3 + segment.time[:-1])[segment.active].all()
         assert (segment.rewards == segment.active).all()
     steps = sum(segment.active.sum() for segment in segments)
-    assert (sampler.tally.timesteps, sampler.tally.cost, sampler.tally.episodes) == (steps, steps / 2, len(lengths))
+    assert (sampler.tally.timesteps, sampler.tally.cost, sampler.tally.episodes) == (
+        steps,
+        steps / 2,
+        len(lengths),
+    )
 
 
 def test_long_episodes_are_staggered_and_only_whole_ones_count():
@@ -62,7 +68,9 @@ def test_long_episodes_are_staggered_and_only_whole_ones_count():
     assert (len(first.lengths), {*second.lengths, *third.lengths}) == (0, {30})
 
 
-@pytest.mark.parametrize("env", ["CarNavigation-v0", "CostlyFrozenLake-v0", pole, lambda: wrapped_vector(pole)])
+@pytest.mark.parametrize(
+    "env", ["CarNavigation-v0", "CostlyFrozenLake-v0", pole, lambda: wrapped_vector(pole)]
+)
 @pytest.mark.parametrize("segments_before", [1, 6])
 def test_a_restored_collector_goes_on_exactly(env, segments_before):
     collector, policy, _, rng = collecting(env)
