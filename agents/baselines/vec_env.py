@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
@@ -76,17 +76,17 @@ class VecEnvAdapter(VecEnv):
         infos = _split(batched, np.arange(self.num_envs))
 
         if self._mode is AutoresetMode.SAME_STEP:
-            for lane in ended:
-                first = self.reset_infos[lane] = infos[lane]
-                infos[lane] = {**first.pop("final_info", {}), "terminal_observation": first.pop("final_obs")}
+            for index in ended:
+                first = self.reset_infos[index] = infos[index]
+                infos[index] = {**first.pop("final_info", {}), "terminal_observation": first.pop("final_obs")}
         else:
-            for lane in ended:
-                infos[lane]["terminal_observation"] = _rows(observations, lane)
+            for index in ended:
+                infos[index]["terminal_observation"] = _rows(observations, index)
             if self._resets_here and len(ended):
-                fresh, batched = self.env.reset(options={"reset_mask": dones.copy()})
+                fresh, batched = _reset_some(self.env, dones)
                 map_leaves(lambda old, new: old.__setitem__(ended, new[ended]), observations, fresh)
-                for lane, info in zip(ended, _split(batched, ended), strict=True):
-                    self.reset_infos[lane] = info
+                for index, info in zip(ended, _split(batched, ended), strict=True):
+                    self.reset_infos[index] = info
         for info, flag in zip(infos, timed_out.tolist(), strict=True):
             info["TimeLimit.truncated"] = flag
         return observations, rewards, dones, infos
@@ -101,7 +101,7 @@ class VecEnvAdapter(VecEnv):
         """The sub-environments of a native vector environment share its attributes."""
         core: Any = self.env.unwrapped
         values = core.get_attr(attr_name) if _has_parts(core) else [getattr(core, attr_name)] * self.num_envs
-        return [values[lane] for lane in self._get_indices(indices)]
+        return [values[index] for index in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         core: Any = self._whole(indices)
@@ -137,6 +137,25 @@ def _rows(observations: Any, rows: Any) -> Any:
     return map_leaves(lambda leaf: copy.copy(leaf[rows]), observations)
 
 
+def _reset_some(env: VectorEnv, mask: np.ndarray) -> Any:
+    """Reset the sub-environments in ``mask``, and no wrapper's record of the others.
+
+    Gymnasium's vector wrappers, such as ``RecordEpisodeStatistics`` and ``NormalizeReward``, clear their
+    arrays for all sub-environments at any reset. So the others' rows of every such array are put back.
+    """
+    kept, layer = [], env
+    while isinstance(layer, VectorWrapper):
+        arrays = {name: value for name, value in vars(layer).items() if isinstance(value, np.ndarray)}
+        kept += [(layer, name, rows[~mask]) for name, rows in arrays.items() if rows.shape[:1] == mask.shape]
+        layer = layer.env
+    result = env.reset(options={"reset_mask": mask.copy()})
+    for layer, name, rows in kept:
+        now = getattr(layer, name)
+        if isinstance(now, np.ndarray) and now.flags.writeable and now.shape == (len(mask), *rows.shape[1:]):
+            now[~mask] = rows
+    return result
+
+
 def _resets_singly(env: VectorEnv) -> bool:
     """Whether a reset with a mask leaves the others be. Gymnasium's native CartPole ignores the mask."""
     others = np.arange(env.num_envs) > 0
@@ -149,17 +168,17 @@ def _resets_singly(env: VectorEnv) -> bool:
     return data_equivalence(before, after, exact=True)
 
 
-def _split(infos: Mapping[str, Any], lanes: np.ndarray) -> list[dict[str, Any]]:
-    """The info of each of these lanes. It goes key by key, which is much faster than lane by lane."""
-    split: list[dict[str, Any]] = [{} for _ in lanes]
+def _split(infos: Mapping[str, Any], indices: np.ndarray) -> list[dict[str, Any]]:
+    """The info of each of these sub-environments. Key by key is much faster than one by one."""
+    split: list[dict[str, Any]] = [{} for _ in indices]
     for key, values in infos.items():
         if key.startswith("_") and key[1:] in infos:
             continue
-        present = np.flatnonzero(infos[f"_{key}"][lanes]) if f"_{key}" in infos else np.arange(len(lanes))
+        present = np.flatnonzero(infos[f"_{key}"][indices]) if f"_{key}" in infos else np.arange(len(indices))
         if isinstance(values, Mapping):
-            column: Any = _split(values, lanes[present])
+            column: Any = _split(values, indices[present])
         else:
-            column = np.asarray(values)[lanes[present]]
+            column = np.asarray(values)[indices[present]]
             column = column.tolist() if column.ndim == 1 else column
         for position, value in zip(present.tolist(), column, strict=True):
             split[position][key] = value

@@ -5,10 +5,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from agents.benchmark import figures
-from agents.benchmark.entrants import warm_up
+from agents.benchmark import figures, style
 from agents.benchmark.jobs import curve
-from agents.benchmark.suite import Entrant, Task
+from agents.benchmark.specs import AgentSpec, Task
+from agents.benchmark.training import warm_up
 from agents.catalog import agent_class
 from agents.core import checks
 from agents.core.io.files import replacing, writable_folder, write_json
@@ -36,7 +36,7 @@ def run_demo(out: Path, seed: int, scale: float) -> dict[str, Any]:
             except checks.MissingExtraError as error:
                 left_out = f"{name}. {error}"
                 continue
-            warm_up(type(agent), Entrant(name, name), Task(task, task))
+            warm_up(type(agent), AgentSpec(name, name), Task(task, task))
             start = time.perf_counter()
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", InfeasibleWarning)  # the verdict says so
@@ -50,7 +50,8 @@ def run_demo(out: Path, seed: int, scale: float) -> dict[str, Any]:
             agent.save(out / f"{task}-{name}.npz")
             with replacing(out / f"{task}-{name}.gif", "wb") as file:
                 record_gif(agent, task, file, episodes=4, seed=seed, max_frames=160)
-        figures.save(figures.learning_curves(task, curves, "seconds", limit), out / f"{task}-curves.png")
+        with style.styled():
+            style.save(figures.learning_curves(task, curves, "seconds", limit), out / f"{task}-curves.png")
     summary = {"out": out, "results": results, "left_out": left_out}
     write_json(out / "results.json", summary)
     return summary

@@ -1,86 +1,97 @@
-"""A suite: agents, tasks, seeds and a budget, read from TOML and checked."""
+"""Reading a suite from TOML, and checking it."""
 
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from agents.benchmark import sweeps
+from agents.benchmark.specs import BUDGETS, AgentSpec, Protocol, Published, Suite, Task
 from agents.core import checks
 from agents.core.io.files import PathLike
-from agents.core.problem import FROM_ENV
 
 NAMED_SUITES = Path(__file__).parent / "suites"
 MAX_JOBS = 100_000
+Entrant, Rules = AgentSpec, Protocol  # their names in the first release
+
+Table = dict[str, Any]
+_AGENT_KEYS = ["agent", "name", "settings", "per_task", "sweep"]
+_TASK_KEYS = [item.name for item in fields(Task) if item.name != "swept_from"]
+_PROTOCOL_KEYS = [item.name for item in fields(Protocol)]
+_SUITE_KEYS = ["name", "agents", "tasks", "seeds", "sweep", "x_axis", "timeout", "gifs", "tensorboard"]
 
 
-@dataclass(frozen=True)
-class Task:
-    """An environment. ``cost_limit`` and ``cost_range`` replace its own."""
+def read_suite(source: PathLike | None, **changes: Any) -> Suite:
+    """Read a named suite or a TOML file, and return it with its sweeps multiplied out.
 
-    id: str
-    name: str
-    kwargs: dict[str, Any] = field(default_factory=dict)
-    cost_limit: Any = None
-    cost_range: Any = None
+    Args:
+        source: With None, ``changes`` are the whole suite.
+        **changes: These replace the suite's keys, and a task's own budget, episodes and seeds too. In
+            ``agents=`` and ``tasks=``, the name of one of the suite's own, or the id of its task, picks that
+            entry whole.
 
-    @property
-    def limit(self) -> Any:
-        return FROM_ENV if self.cost_limit is None else self.cost_limit
+    >>> suite = read_suite("safety-point", tasks=["PointGoal2-v0"], seeds=2)
+    >>> [(task.id, suite.rules.on(task).timesteps, suite.seeds_on(task)) for task in suite.tasks]
+    [('PointGoal2-v0', 40000000, [0, 1])]
+    """
+    path = Path("benchmark") if source is None else _find(source)
+    known = [*_SUITE_KEYS, *_PROTOCOL_KEYS]
+    table = {} if source is None else _keys("suite key", _read_toml(path), known)
+    changes = _keys("suite key", changes, known)
+    replaced = changes.keys() & {"episodes", "seeds"}
+    if changes.keys() & BUDGETS:
+        replaced |= set(BUDGETS)
+    agent_tables = _picked("agent", table, changes, _AGENT_KEYS, ("name",))
+    task_tables = _picked("task", table, changes, _TASK_KEYS, ("name", "id"), without=replaced)
+    table = {key: value for key, value in table.items() if key not in replaced} | changes
 
+    tasks = [_task(entry) for entry in task_tables]
+    sweep = sweeps.read_sweep(table.get("sweep", {}))
+    limits = sweep.pop("cost_limit", None)
+    task_names = None if "tasks" in changes else [task.name for task in tasks]
+    specs = [_agent(entry, task_names) for entry in agent_tables]
+    seeds = _seeds(table.get("seeds", 3))
+    variants = sum(sweeps.size(sweep | own) for _, own in specs) * len(limits or [None])
+    if variants * sum(len(task.seeds or seeds) for task in tasks) > MAX_JOBS:
+        raise ValueError(f"A suite may have at most {MAX_JOBS:,} jobs. Split it.")
 
-@dataclass(frozen=True)
-class Entrant:
-    """An agent: one of our names or ``module:Class``, with the arguments for its constructor."""
-
-    agent: str
-    name: str
-    settings: dict[str, Any] = field(default_factory=dict)
-    per_task: dict[str, Any] = field(default_factory=dict)
-
-    def on(self, task: Task) -> "Entrant":
-        """The entrant with its settings for one task."""
-        return Entrant(self.agent, self.name, self.settings | self.per_task.get(task.name, {}))
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What is the same for every job. ``docs/benchmarking.md`` describes each key."""
-
-    timesteps: int | None = None
-    seconds: float | None = None
-    episodes: int = 10_000
-    confidence: float = 0.95
-    evaluation_seed: int = 0
-    curve_episodes: int = 0
-
-    def __post_init__(self) -> None:
-        if (self.timesteps is None) == (self.seconds is None):
-            raise ValueError("A suite needs exactly one budget: timesteps or seconds.")
-        if self.seconds is not None:
-            checks.number("seconds", self.seconds, above=0)
-            if self.curve_episodes:
-                raise ValueError("curve_episodes would eat into a budget of seconds; use timesteps.")
-        checks.number("confidence", self.confidence, at_least=0.5, below=1)
-        for name, least in (("timesteps", 1), ("episodes", 2), ("evaluation_seed", 0), ("curve_episodes", 0)):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, checks.count(name, getattr(self, name), at_least=least))
-
-
-@dataclass(frozen=True)
-class Suite:
-    """``folder`` is searched for the modules that agents and tasks name, as the working folder is."""
-
-    name: str
-    agents: list[Entrant]
-    tasks: list[Task]
-    seeds: list[int]
-    rules: Rules
-    x_axis: str = "timesteps"
-    folder: Path = Path()
+    protocol = _protocol(table, tasks)
+    suite = Suite(
+        name=str(table.get("name", path.stem)),
+        agents=[swept for spec, own in specs for swept in sweeps.over_settings(spec, sweep | own)],
+        tasks=[swept for task in tasks for swept in sweeps.over_limits(task, limits)],
+        seeds=seeds,
+        rules=protocol,
+        x_axis=checks.choice("x_axis", table.get("x_axis", "timesteps"), ("timesteps", "episodes")),
+        folder=path.parent.resolve(),
+        timeout=_timeout(table.get("timeout")),
+        gifs=checks.flag("gifs", table.get("gifs", True)),
+        tensorboard=checks.flag("tensorboard", table.get("tensorboard", False)),
+    )
+    _check_distinct("agent", [spec.name for spec in suite.agents])
+    _check_distinct("task", [task.name for task in suite.tasks])
+    return suite
 
 
-def _keys(what: str, table: Mapping[str, Any], known: list[str]) -> dict[str, Any]:
+def _find(source: PathLike) -> Path:
+    path = Path(source)
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise FileNotFoundError(f"There is no suite file at {path}.")
+    names = [*sorted(file.stem for file in NAMED_SUITES.glob("*.toml")), "vpg-paper"]
+    return NAMED_SUITES / f"{checks.choice('suite', str(source).lower(), names)}.toml"
+
+
+def _read_toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}.") from error
+
+
+def _keys(what: str, table: Mapping[str, Any], known: list[str]) -> Table:
     """The table with its keys as we spell them, whatever their letter case."""
     clean = {checks.choice(what, key.strip().lower().replace("-", "_"), known): v for key, v in table.items()}
     if len(clean) < len(table):
@@ -88,25 +99,46 @@ def _keys(what: str, table: Mapping[str, Any], known: list[str]) -> dict[str, An
     return clean
 
 
-def _entries(what: str, listed: Any, cls: Any) -> list[Any]:
+def _check_distinct(what: str, names: Sequence[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise ValueError(f"Two {what}s are called {name!r}. Give each its own name.")
+        seen.add(name)
+
+
+def _tables(what: str, listed: Any, known: list[str]) -> list[Table]:
     """A list whose items are tables, or just the value of the tables' first key."""
-    known = [item.name for item in fields(cls)]
     listed = [listed] if isinstance(listed, str) else listed
     if not isinstance(listed, list) or not listed:
         raise ValueError(f'A suite needs a list of {what}s, such as {what}s = ["..."] or [[{what}s]] tables.')
-    entries: list[Any] = []
+    tables = []
     for item in listed:
         table = _keys(f"{what} key", item if isinstance(item, Mapping) else {known[0]: item}, known)
         table.setdefault("name", table.get(known[0]))
-        for key, kind in ((known[0], str), ("name", str), (known[2], dict)):
-            if not isinstance(table.get(key, {}), kind):
-                raise ValueError(
-                    f"Each {what} needs {key} as {'text' if kind is str else 'a table'}: {item!r}."
-                )
-        if any(entry.name == table["name"] for entry in entries):
-            raise ValueError(f"Two {what}s are called {table['name']!r}. Give each its own name.")
-        entries.append(cls(**table))
-    return entries
+        for key, kind, default in ((known[0], str, None), ("name", str, None), (known[2], dict, {})):
+            if not isinstance(table.get(key, default), kind):
+                words = "text" if kind is str else "a table"
+                raise ValueError(f"Each {what} needs {key} as {words}: {item!r}.")
+        tables.append(table)
+    return tables
+
+
+def _picked(
+    what: str, table: Table, changes: Table, known: list[str], by: Sequence[str], without: Any = ()
+) -> list[Table]:
+    """The suite's entries less the keys ``without``, or those that ``changes`` pick or put in their place."""
+    key = f"{what}s"
+    listed = _tables(what, table.get(key), known) if key in table or key not in changes else []
+    own = [{name: value for name, value in entry.items() if name not in without} for entry in listed]
+    if key not in changes:
+        return own
+    picked = []
+    given = [changes[key]] if isinstance(changes[key], str) else changes[key]
+    for entry, item in zip(_tables(what, given, known), given, strict=True):
+        matches = ([other for other in own if other[name] == item] for name in by)
+        picked += next(filter(None, matches), [entry])
+    return picked
 
 
 def _seeds(value: Any) -> list[int]:
@@ -118,42 +150,53 @@ def _seeds(value: Any) -> list[int]:
     return seeds
 
 
-def read_suite(source: PathLike | None, **changes: Any) -> Suite:
-    """A named suite or a TOML file. ``changes`` replace its keys; with no source they are the whole suite."""
-    table: dict[str, Any] = {}
-    path = Path("benchmark" if source is None else source)
-    if source is not None:
-        if not path.is_file():
-            if path.suffix or len(path.parts) > 1:
-                raise FileNotFoundError(f"There is no suite file at {path}.")
-            names = [*sorted(file.stem for file in NAMED_SUITES.glob("*.toml")), "vpg-paper"]
-            path = NAMED_SUITES / f"{checks.choice('suite', str(source).lower(), names)}.toml"
-        try:
-            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise ValueError(f"{path} is not TOML in UTF-8: {error}.") from error
+def _timeout(value: Any) -> float | None:
+    return None if value is None else checks.number("timeout", value, above=0, at_most=1_000_000)
 
-    rule_names = [item.name for item in fields(Rules)]
-    known = ["name", "agents", "tasks", "seeds", "x_axis", *rule_names]
-    table, changes = _keys("suite key", table, known), _keys("suite key", changes, known)
-    if changes.keys() & {"timesteps", "seconds"}:
-        table = {key: value for key, value in table.items() if key not in ("timesteps", "seconds")}
-    table |= changes
-    suite = Suite(
-        name=str(table.get("name", path.stem)),
-        agents=_entries("agent", table.get("agents"), Entrant),
-        tasks=_entries("task", table.get("tasks"), Task),
-        seeds=_seeds(table.get("seeds", 3)),
-        rules=Rules(**{name: table[name] for name in rule_names if name in table}),
-        x_axis=checks.choice("x_axis", table.get("x_axis", "timesteps"), ("timesteps", "episodes")),
-        folder=path.parent.resolve(),
+
+def _published(entry: Any) -> Published:
+    known = [item.name for item in fields(Published)]
+    table = _keys("key of a published result", entry, known) if isinstance(entry, Mapping) else {}
+    if len(table) < len(known):
+        raise ValueError(f"A published result is a table of {', '.join(known)}, not {entry!r}.")
+    reward, cost = (checks.number(f"a published {name}", table[name]) for name in ("reward", "cost"))
+    steps = checks.count("a published result's steps", table["steps"])
+    return Published(str(table["agent"]), reward, cost, steps, str(table["source"]))
+
+
+def _task(entry: Table) -> Task:
+    published = entry.get("published", [])
+    return replace(
+        Task(**entry),
+        seeds=_seeds(entry["seeds"]) if "seeds" in entry else None,
+        published=[_published(item) for item in (published if isinstance(published, list) else [published])],
     )
-    for entrant in suite.agents:
-        tables = entrant.per_task
-        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
-            raise ValueError(f"per_task of {entrant.name} needs a table of settings for each task's name.")
-        for name in () if "tasks" in changes else tables:
-            checks.choice("task in per_task", name, [task.name for task in suite.tasks])
-    if len(suite.agents) * len(suite.tasks) * len(suite.seeds) > MAX_JOBS:
-        raise ValueError(f"A suite may have at most {MAX_JOBS:,} jobs. Split it.")
-    return suite
+
+
+def _agent(entry: Table, task_names: list[str] | None) -> tuple[AgentSpec, sweeps.Sweep]:
+    """The spec, and the sweep that is its own."""
+    spec = AgentSpec(**{key: value for key, value in entry.items() if key != "sweep"})
+    if not isinstance(spec.per_task, dict) or not all(isinstance(t, dict) for t in spec.per_task.values()):
+        raise ValueError(f"per_task of {spec.name} needs a table of settings for each task's name.")
+    for name in spec.per_task if task_names else ():
+        checks.choice("task in per_task", name, task_names or ())
+    sweep = sweeps.read_sweep(entry.get("sweep", {}))
+    if "cost_limit" in sweep:
+        raise ValueError(
+            f"The limit is the same for all agents. Move it from {spec.name}'s sweep to [sweep]."
+        )
+    return spec, sweep
+
+
+def _protocol(table: Table, tasks: Sequence[Task]) -> Protocol:
+    """The suite needs no budget of its own if every task has one."""
+    stated = {name: table[name] for name in _PROTOCOL_KEYS if name in table}
+    if not stated.keys() & BUDGETS and all((task.timesteps, task.seconds) != (None, None) for task in tasks):
+        stated |= {name: getattr(tasks[0], name) for name in BUDGETS}
+    protocol = Protocol(**stated)
+    for task in tasks:
+        try:
+            protocol.on(task)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"On {task.name}: {error}") from error
+    return protocol

@@ -14,27 +14,44 @@ def show_report(summary: dict[str, Any], as_json: bool, **more: Any) -> None:
         print_json({**summary, **more})
     else:
         print_table(summary["columns"], summary["rows"])
+        if "published" in summary:
+            print()
+            print_table(**summary["published"])
         print(f"\nReport: {summary['page']}")
 
 
 def benchmark(
     suite: Annotated[
         str | None,
-        typer.Argument(help="A TOML file, or quick, cce-paper, vpg-paper, equal-samples, equal-seconds."),
+        typer.Argument(
+            help="A TOML file, or quick, safety-point, safety-velocity, cce-paper, vpg-paper, equal-samples, "
+            "equal-seconds."
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/SUITE]")] = None,
     agent: Annotated[
         list[str] | None,
-        typer.Option(help="A name or module:Class, in place of the suite's. May be repeated."),
+        typer.Option(help="One of the suite's, or another name or module:Class. May be repeated."),
     ] = None,
     task: Annotated[
-        list[str] | None, typer.Option(help="An id, in place of the suite's. May be repeated.")
+        list[str] | None, typer.Option(help="One of the suite's, or another id. May be repeated.")
     ] = None,
     seeds: Annotated[int | None, typer.Option(help="The number of seeds.")] = None,
     timesteps: Annotated[float | None, typer.Option(help="Each job's budget in steps.")] = None,
     seconds: Annotated[float | None, typer.Option(help="Each job's budget in seconds.")] = None,
     episodes: Annotated[
         float | None, typer.Option(help="Fresh episodes on which each job is judged.")
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            help="A job fails if its training, or its evaluation, takes this many seconds. "
+            "[default: for training under a budget of seconds, 3 times that plus 90; otherwise none]"
+        ),
+    ] = None,
+    gifs: Annotated[bool | None, typer.Option(help="Film each agent's first seed. [default: gifs]")] = None,
+    tensorboard: Annotated[
+        bool | None, typer.Option(help="Write each job's history for TensorBoard.")
     ] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Local processes. [default: one a core]")] = None,
     ray: Annotated[
@@ -50,7 +67,8 @@ def benchmark(
     from agents.benchmark.runner import run_vpg_paper
 
     stated = {"agents": agent, "tasks": task, "seeds": seeds, "episodes": episodes}
-    stated |= {"timesteps": timesteps, "seconds": seconds}
+    stated |= {"timesteps": timesteps, "seconds": seconds, "timeout": timeout}
+    stated |= {"gifs": gifs, "tensorboard": tensorboard}
     changes = {name: value for name, value in stated.items() if value is not None}
     if suite is None and not (agent and task):
         raise ValueError("Name a suite, as in: safe-envs benchmark quick. Or give --agent and --task.")
@@ -79,9 +97,12 @@ def benchmark(
 def report(
     run: Annotated[Path, typer.Argument(help="A folder made by safe-envs benchmark.")],
     out: Annotated[Path | None, typer.Option(help="Where to write. [default: the run folder]")] = None,
+    style: Annotated[str | None, typer.Option(help="A matplotlib style: its name, or a file.")] = None,
+    width: Annotated[float | None, typer.Option(help="Each figure's width in inches. [default: 5.2]")] = None,
+    math: Annotated[bool, typer.Option("--math", help="Set $...$ in names as mathematics.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a benchmark's HTML page, its figures, and its table as Markdown and LaTeX."""
     from agents.benchmark import write_report
 
-    show_report(write_report(run, out), as_json)
+    show_report(write_report(run, out, style=style, width=width, math=math), as_json)

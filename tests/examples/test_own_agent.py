@@ -1,9 +1,12 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from agents.benchmark import read_suite, run_suite, write_report
 
 
+@pytest.mark.slow
 def test_the_own_agent_is_ranked_in_the_report(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     path = Path(__file__).parents[2] / "examples/own_agent.toml"

@@ -1,4 +1,4 @@
-"""Writing files so that neither a crash nor a second writer loses anything, and tables so that text stays text."""
+"""Writing files so that no crash or second writer loses anything, and tables so that text stays text."""
 
 import csv
 import json

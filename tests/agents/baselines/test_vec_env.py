@@ -48,6 +48,33 @@ def test_dict_observations(mode):
     assert assert_same_as_sb3s_own(VecEnvAdapter(SyncVectorEnv([make] * 2, autoreset_mode=mode)), make, 50)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_wrappers_statistics_survive_the_reset_of_another_sub_environment(mode):
+    inner = SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 8, autoreset_mode=mode)
+    recorder = gym.wrappers.vector.RecordEpisodeStatistics(inner, buffer_length=1000)
+    env = VecEnvAdapter(recorder)
+    env.seed(0), env.reset()
+    rng, running, returns = np.random.default_rng(0), np.zeros(8), []
+    for _ in range(150):
+        _, rewards, dones, _ = env.step(rng.integers(2, size=8))
+        running += rewards
+        returns += running[dones].tolist()
+        running[dones] = 0
+    assert len(returns) > 30
+    assert list(recorder.return_queue) == list(recorder.length_queue) == returns
+
+
+def test_a_wrappers_running_returns_survive_it_too():
+    def scaled(mode):
+        inner = SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 4, autoreset_mode=mode)
+        env = VecEnvAdapter(gym.wrappers.vector.NormalizeReward(inner))
+        env.seed(0), env.reset()
+        return [env.step(actions)[1] for actions in np.random.default_rng(0).integers(2, size=(80, 4))]
+
+    np.testing.assert_allclose(scaled(AutoresetMode.DISABLED), scaled(AutoresetMode.SAME_STEP))
+
+
 def test_without_bootstrap_a_time_limit_is_an_end():
     env = VecEnvAdapter(gym.make_vec(CAR, 2, max_episode_steps=1), bootstrap=False)
     env.reset()
@@ -99,7 +126,7 @@ def test_attributes_and_options():
         env.reset()
 
 
-def test_it_renders_a_tile_for_each_lane():
+def test_it_renders_a_tile_for_each_sub_environment():
     env = VecEnvAdapter(gym.make_vec(LAKE, 4, render_mode="rgb_array"))
     env.reset()
     height, width, _ = env.get_images()[0].shape

@@ -1,49 +1,25 @@
 import csv
 import json
-import shutil
 import subprocess
 import sys
 import time
-from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 
 from agents import evaluate, load
 from agents.benchmark import read_suite, run_suite, write_report
+from agents.benchmark.jobs import Job
+from agents.benchmark.specs import AgentSpec, Protocol, Task
+from agents.core.io.files import locked_folder
+from tests.agents.benchmark.helpers import LAKE, Page, idle, records, suite
 from tests.toys import Constant
 
-LAKE = "CostlyFrozenLake-v0"
+pytestmark = pytest.mark.slow
 
 
-def suite(*agents, **changes):
-    return read_suite(
-        None,
-        **{"agents": list(agents), "tasks": [LAKE], "seeds": 2, "timesteps": 8000, "episodes": 300} | changes,
-    )
-
-
-def idle(name, **settings):
-    return {"agent": "own_agents:Idle", "name": name, "settings": settings}
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text, self.sources = set(), [], []
-        self.feed(Path(path).read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attrs if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text.append(data)
-
-
-def test_every_kind_of_agent_meets_the_same_budget_and_episodes(project):
+def test_every_kind_of_agent_meets_the_same_budget_and_episodes(project, in_process):
     sb3 = {"agent": "stable_baselines3:A2C", "settings": {"n_steps": 500}}
-    rows = run_suite(suite("cce", sb3, idle("down", action=1), seeds=1), "out")
+    rows = run_suite(suite("cce", sb3, idle("down", action=1), seeds=1, gifs=True), "out")
     assert [row["status"] for row in rows] == ["done"] * 3
     assert rows[0]["timesteps"] <= rows[1]["timesteps"] == rows[2]["timesteps"] == 8000
     for row, agent in ((rows[0], load(next(project.glob("out/jobs/*.npz")))), (rows[2], Constant(1))):
@@ -57,7 +33,7 @@ def test_every_kind_of_agent_meets_the_same_budget_and_episodes(project):
     )
 
 
-def test_a_budget_of_seconds_stops_an_agent_that_would_never_stop(project):
+def test_a_budget_of_seconds_stops_an_agent_that_would_never_stop(project, in_process):
     stated = read_suite(None, agents=[idle("x")], tasks=["CartPole-v1"], seeds=1, seconds=0.2, episodes=5)
     (row,) = run_suite(stated, "out")
     assert (row["status"], row["cost"]) == ("done", None)
@@ -111,16 +87,7 @@ def test_after_a_kill_the_same_command_does_only_what_is_missing(project):
     assert before == {path: path.read_bytes() for path in before}  # a second run would change its seconds
 
 
-def test_a_folder_takes_more_seeds_but_never_another_suite(project):
-    first = run_suite(suite(idle("x"), seeds=1), "out")
-    assert run_suite(suite(idle("x")), "out")[:1] == first
-    with pytest.raises(FileExistsError, match="another suite"):
-        run_suite(suite(idle("x", action=2)), "out")
-    with pytest.raises(FileExistsError, match="other files"):
-        run_suite(suite(idle("x")), project)
-
-
-def test_curves_can_come_from_shared_start_states_off_the_budget(project):
+def test_curves_can_come_from_shared_start_states_off_the_budget(project, in_process):
     paper = {"agent": "cce", "settings": {"preset": "paper"}}
     plain, probed = (
         run_suite(suite(paper, seeds=1, timesteps=90_000, curve_episodes=n), f"out{n}")[0] for n in (0, 9)
@@ -130,10 +97,50 @@ def test_curves_can_come_from_shared_start_states_off_the_budget(project):
     assert curves[0]["cost"] != curves[1]["cost"]
 
 
-def test_a_folder_of_format_1_reports_and_needs_no_job_again(project):
-    shutil.copytree(Path(__file__).parents[2] / "fixtures/v1/benchmark", "out")
-    stored = json.loads((project / "out/results.json").read_text())
-    assert run_suite(suite("cce"), "out") == stored
-    assert write_report("out")["standings"][0]["reward"] == pytest.approx(
-        sum(row["reward"] for row in stored) / 2
-    )
+def faulty(name, **kwargs):
+    return {"id": "own_agents:Faulty-v0", "name": name, "kwargs": kwargs}
+
+
+def test_a_hang_fails_its_own_job_and_a_broken_renderer_loses_only_the_gif(project):
+    tasks = [faulty("first step", hang=1), faulty("later", hang=20)]
+    tasks += [faulty(fault, render=fault) for fault in ("raise", "crash")]
+    stated = suite(idle("x"), tasks=tasks, seeds=1, timesteps=30, episodes=2, timeout=1.5, gifs=True)
+    rows = run_suite(stated, "out", workers=1)
+    assert [row["status"] for row in rows] == ["failed", "failed", "done", "done"]
+    assert all("timeout of 1.5 seconds" in row["error"] for row in rows[:2])
+    assert "own_agents.py" in next(r["traceback"] for r in records("out") if r["task"] == "later")
+    assert [(row["reward"], row["note"][:6]) for row in rows[2:]] == [(3, "No GIF")] * 2
+    assert "no OpenGL here" in rows[2]["note"]
+
+
+def test_only_a_budget_of_seconds_has_a_timeout_by_default():
+    def timeout(protocol, **given):
+        return Job(AgentSpec("cce", "cce"), Task(LAKE, LAKE), 0, protocol, **given).training_timeout
+
+    assert timeout(Protocol(seconds=1)) == 93
+    assert timeout(Protocol(seconds=1), timeout=500) == 500
+    assert timeout(Protocol(timesteps=1)) is None
+
+
+def test_a_second_command_on_the_folder_is_refused(project):
+    with locked_folder("out"), pytest.raises(FileExistsError, match="Another command"):
+        run_suite(suite(idle("x")), "out")
+    assert not list(project.glob("out/[!.]*"))
+
+
+def test_a_job_keeps_its_whole_history_and_tensorboard_gets_it_if_asked(project, in_process):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run_suite(suite("vpg", seeds=1, timesteps=60_000), "out")
+    assert not (project / "out/tensorboard").exists()
+    (record,) = records("out")
+    history = load(project / f"out/jobs/{record['key']}.npz").history
+    with (project / f"out/jobs/{record['key']}.csv").open() as file:
+        assert [{name: float(text) for name, text in row.items()} for row in csv.DictReader(file)] == history
+    assert 0 < record["cpu_seconds"] < 2 * record["seconds"]
+
+    run_suite(suite("vpg", seeds=1, timesteps=60_000, tensorboard=True), "out")
+    assert records("out") == [record]
+    events = EventAccumulator(str(project / "out/tensorboard" / record["key"])).Reload().Scalars("multiplier")
+    assert [event.step for event in events] == [row["timesteps"] for row in history]
+    assert [event.value for event in events] == pytest.approx([row["multiplier"] for row in history])

@@ -52,3 +52,25 @@ def test_breaking_the_limit_never_ranks_above_keeping_it(agents):
     runs = [np.array(agents[int(row.agent)]) for row in ranked]
     keys = [(run[:, 1].sum(), round(run[:, 0].mean(), 9)) for run in runs]
     assert keys == sorted(keys, reverse=True)
+
+
+def test_seeds_share_a_row_only_if_the_same_method_ran_with_the_same_settings():
+    judged = {"cost": 0, "within_limit": True, "certified": True, "constraints": {}}
+    runs = [("a", 1, 10), ("a", 1, 20), ("a", 2, 3), ("b", 1, 2)]
+    records = [
+        {"task": "t", "agent": "x", "status": "done", "method": method, "settings": {"step": step, "same": 0}}
+        | {"evaluation": judged | {"reward": reward}}
+        for method, step, reward in runs
+    ]
+    suite = {
+        "seeds": range(5),
+        "rules": {"confidence": 0.9},
+        "tasks": [{"name": "t"}],
+        "agents": [{"name": "x"}],
+    }
+    assert [(row.agent, row.reward, row.seeds, row.missing) for row in standings(suite, records)["t"]] == [
+        ("x (a, step=1)", 15, 2, 0),
+        ("x (a, step=2)", 3, 1, 0),
+        ("x (b, step=1)", 2, 1, 0),
+        ("x", None, 1, 1),
+    ]

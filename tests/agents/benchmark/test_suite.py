@@ -49,6 +49,24 @@ def test_a_file_as_people_type_it_reads_as_a_clean_one(tmp_path, typed):
         ("seeds = 2", "seconds = 2", "exactly one budget"),
         ("seeds = 2", "seeds = [1, 1]", "different numbers"),
         ("seeds = 2", "seeds = 1e9", "at most"),
+        ("seeds = 2", "episodes = 2e7", "episodes must be at most 10,000,000"),
+        ("seeds = 2", "curve_episodes = 2e7", "curve_episodes must be at most"),
+        ("seeds = 2", "timeout = 0", "timeout must be above"),
+        ("seeds = 2", "sweep = { population = 20 }", "a list of values for population"),
+        ("seeds = 2", "sweep = { population = [20, 20.0] }", "twice"),
+        ("seeds = 2", "sweep = { populaton = [20] }", "Did you mean 'population'"),
+        ("seeds = 2", "sweep = { cost_limit = [1, nan] }", "finite"),
+        ("seeds = 2", "sweep = { seed = [1, 2] }", "not swept"),
+        (
+            "seeds = 2",
+            f"sweep = {{ {', '.join(f'x{i} = [1, 2]' for i in range(60))} }}",
+            "at most 100,000 jobs",
+        ),
+        ("settings = { hidden = [4] }", "sweep = { cost_limit = [1] }", "same for all agents"),
+        ('["CarNavigation-v0"]', '[{ id = "CarLure-v0", episodes = 2e7 }]', "On CarLure-v0: episodes"),
+        ('["CarNavigation-v0"]', '[{ id = "CarLure-v0", timesteps = 9 }]', "too small"),
+        ('["CarNavigation-v0"]', '[{ id = "CarLure-v0", published = [{ reward = 1 }] }]', "source"),
+        ('["CarNavigation-v0"]', '[{ name = "CarLure-v0" }]', "needs id"),
         ('["CarNavigation-v0"]', '["CarLure-v0", "CarLure-v0"]', "Two tasks"),
         ('["CarNavigation-v0"]', "[]", "list of tasks"),
         ('["CarNavigation-v0"]', '[{ id = "CarLure-v0", cost_range = [1, 0] }]', "cost_range"),
@@ -66,3 +84,39 @@ def test_named_suites_read_and_take_changes():
     assert (rules.timesteps, rules.seconds) == (5000, None)
     with pytest.raises(ValueError, match="Did you mean 'quick'"):
         read_suite("quik")
+
+
+def plan(suite):
+    return {
+        t.name: (suite.rules.on(t).timesteps, len(suite.seeds_on(t)), len(t.published)) for t in suite.tasks
+    }
+
+
+def test_options_pick_from_a_suites_tasks_and_override_their_budgets():
+    picked = read_suite("safety-point", tasks=["PointGoal2-v0", "PointGoal1-v0", "CarLure-v0"], agents="cce")
+    assert plan(picked) == {
+        "PointGoal2-v0": (40_000_000, 5, 2),
+        "PointGoal1-v0": (20_000_000, 5, 2),
+        "CarLure-v0": (20_000_000, 5, 0),
+    }
+    velocity = ["HopperVelocity-v0", "AntVelocity-v0"]
+    assert list(plan(read_suite("safety-velocity", tasks=velocity)).values()) == [(2e6, 3, 2), (2e6, 1, 2)]
+    assert set(plan(read_suite("safety-velocity", tasks=velocity, seeds=2)).values()) == {(2e6, 2, 2)}
+    assert {budget for budget, _, _ in plan(read_suite("safety-point", seconds=5)).values()} == {None}
+    assert read_suite("cce-paper", agents=["CPO"]).agents[0].settings["preset"] == "paper"
+
+
+def test_a_sweep_is_the_product_of_its_lists_and_a_list_under_settings_is_one_value(tmp_path):
+    text = "sweep = { cost_limit = [0.1, 1], step = [0.1, 0.2] }\n" + CLEAN
+    text += "sweep = { hidden = [[2], [3, 3]] }\nper_task.CarNavigation-v0 = { step = 9, population = 8 }\n"
+    suite = read_suite(write(tmp_path, text + "[[agents]]\nagent = 'vpg'\nsettings = { hidden = [5, 6] }"))
+    assert [task.cost_limit for task in suite.tasks] == [0.1, 1]
+    assert [spec.on(suite.tasks[1]).settings for spec in suite.agents] == [
+        *(
+            {"step": step, "hidden": hidden, "population": 8}
+            for step in (0.1, 0.2)
+            for hidden in ([2], [3, 3])
+        ),
+        *({"step": step, "hidden": [5, 6]} for step in (0.1, 0.2)),
+    ]
+    assert suite.agents[1].name == "cce (step=0.1, hidden=[3, 3])"

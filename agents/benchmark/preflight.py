@@ -1,0 +1,101 @@
+"""Before any job runs: read the files that tasks name, and build each task and each of our agents."""
+
+import hashlib
+import json
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import safe_envs
+from agents.benchmark import training
+from agents.benchmark.jobs import Job, digest
+from agents.benchmark.specs import Task
+from agents.core.problem import state_problem
+from agents.core.rollout.factory import EnvFactory, recipe_arguments
+from agents.evaluation.verdict import cost_ranges
+
+
+class Stuck(BaseException):
+    """An environment did not answer in time. Not an Exception, so that its own handlers let it pass."""
+
+
+@contextmanager
+def _alarm(seconds: float | None) -> Iterator[None]:
+    """Raise :class:`Stuck` after that long, where the system has an alarm to give."""
+    usable = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    if seconds is None or not usable:
+        yield
+        return
+
+    def ring(*_: Any) -> None:
+        raise Stuck
+
+    handler, timer = signal.signal(signal.SIGALRM, ring), signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
+
+
+def _named_file(value: Any, folders: Sequence[Path]) -> Path | None:
+    """The file that an argument names. Text counts as a name only if it has a suffix or a folder."""
+    if not isinstance(value, str | os.PathLike):
+        return None
+    path = Path(value)
+    if isinstance(value, str) and not (path.suffix or len(path.parts) > 1):
+        return None
+    # Unlike Path.is_file, this takes any text, such as a whole map, without raising.
+    found = [folder / path for folder in folders if os.path.isfile(folder / path)]  # noqa: PTH113
+    if len(found) > 1 and not found[0].samefile(found[1]) and found[0].read_bytes() != found[1].read_bytes():
+        raise ValueError(f"{value} could be {found[0]} or {found[1]}, which differ. Give its full path.")
+    return found[0] if found else None
+
+
+def read_task(
+    task: Task, folders: Sequence[Path], timeout: float | None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Build and check the task. Returns a job's ``env_kwargs`` and ``files``.
+
+    Raises:
+        Stuck: The environment hangs as it is made, or in its first step.
+    """
+    paths = {name: path for name, value in task.kwargs.items() if (path := _named_file(value, folders))}
+    kwargs = task.kwargs | {k: str(p) if isinstance(task.kwargs[k], str) else p for k, p in paths.items()}
+    with _alarm(timeout), closing(EnvFactory(task.id, kwargs)) as factory:
+        problem = state_problem(factory, cost_limit=task.limit)
+        cost_ranges(problem, safe_envs.get_cost_range(factory.env), task.cost_range)
+        recipe = factory.recipe()
+    held = recipe_arguments(recipe)[1] if recipe else {}
+    files = {}
+    for name, path in paths.items():
+        if name in held and str(held[name]) != str(path):
+            kwargs[name], files[name] = held[name], digest(held[name])
+        else:  # the environment wants the path, and reads it anew in each job
+            with path.open("rb") as file:
+                files[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return kwargs, files
+
+
+def check_agent(job: Job) -> None:
+    """Raise now what the job would raise for a mistaken name, setting or budget."""
+    cls = training.resolve(job.spec)
+    if not training.is_ours(cls):
+        return
+    try:
+        with warnings.catch_warnings():
+            if job.stored_settings:
+                warnings.simplefilter("ignore")  # they include those that have no effect
+            agent = training.make_ours(cls, job.effective_spec, job.effective_task, job.seed)
+        if job.protocol.timesteps is not None:
+            agent._check_budget(job.protocol.timesteps)
+    except (ValueError, TypeError) as error:
+        stored = f" The folder's earlier seeds set {json.dumps(job.stored_settings)}." * bool(
+            job.stored_settings
+        )
+        raise ValueError(f"{job.spec.name} on {job.task.name}: {error}{stored}") from error
