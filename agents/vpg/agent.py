@@ -1,21 +1,28 @@
 """The agent: a utility, a learner picked by the spaces, and what a saved file keeps of them."""
 
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from agents.core import checks, spaces
+from agents.actor_critic.ppo_lagrangian import PPOLagrangianSettings
+from agents.core import spaces
 from agents.core.agent import Agent
 from agents.core.io import archive
 from agents.core.learner import Learner
+from agents.core.problem import Problem
 from agents.core.rollout.factory import EnvLike
 from agents.core.rollout.sampler import Sampler
-from agents.vpg import utilities
-from agents.vpg.features import Bins, FeatureFunction
-from agents.vpg.settings import PRESETS, VPGSettings
+from agents.vpg import migration, utilities
+from agents.vpg.features import BinFeatures, Bins, FeatureFunction, Features, FunctionFeatures, default_bins
+from agents.vpg.neural import NeuralLearner
+from agents.vpg.objective import Objective, UtilityEstimator
+from agents.vpg.settings import PRESETS, VPGSettings, discount
 from agents.vpg.tabular.learner import TabularLearner
-from agents.vpg.utilities import Utility, UtilityLike, as_utility
+from agents.vpg.tabular.table import Table
+from agents.vpg.utilities import Reward, Utility, UtilityLike, as_utility
 
 _USERS_OWN = "the user's own"
 
@@ -29,11 +36,24 @@ def _checked_features(features: Any) -> Bins | FeatureFunction | None:
 
 
 class VPG(Agent):
-    """The variational policy gradient (Zhang, Koppel, Bedi, Szepesvari and Wang, 2020).
+    """Maximises a concave utility of the policy's occupancy, under cost limits if there are any.
 
-    It maximises a concave utility of the policy's occupancy, under cost limits if there are any, from
-    ``reset`` and ``step`` alone. The policy is a table if observations and actions are Discrete, and
-    otherwise a network, which needs torch to train but not to act.
+    The utility's gradient is the policy gradient of a pseudo-reward (Zhang, Koppel, Bedi, Szepesvari and
+    Wang, 2020). The defaults are not that paper's algorithm, and :attr:`method` names what runs:
+
+    - The pseudo-reward is the utility's gradient at the estimated occupancy: the plug-in gradient.
+    - With Discrete observations and actions the policy is a table, and learning is model-based: it counts
+      transitions, and steps along the natural gradient in the counted model.
+    - Otherwise it is a network, trained by PPO-Lagrangian on the pseudo-reward. With no utility, it is
+      ``PPOLagrangian``.
+
+    ``preset="paper"`` is the paper's Algorithm 1, with Monte Carlo returns and plain ascent. Under a limit,
+    the environment's too, it adds a Lagrange multiplier and a choice of snapshot that the paper lacks.
+
+    >>> from agents.vpg import Entropy
+    >>> agent = VPG("CostlyFrozenLake-v0", utility=Entropy(), seed=0).learn(total_episodes=200)
+    >>> agent.method
+    'model-based natural gradient on a table, plug-in pseudo-reward'
 
     Args:
         env: An id, an environment, a vector environment, or a function that makes one.
@@ -42,7 +62,9 @@ class VPG(Agent):
             ``cost_limit``.
         features: What the measure of a network's utility sums: :class:`Bins`, or a function from batches of
             observations and actions to (steps, d). The default is a grid over the observation space.
-        **arguments: Those of :class:`Agent`, and changes to :class:`VPGSettings` such as ``gamma``.
+        features_from: A key of ``info``, such as ``"pose"``. The features then read what each step reports
+            there in place of the observation. The policy does not see it.
+        **arguments: Those of :class:`Agent`, and changes to the settings below.
     """
 
     name = "vpg"
@@ -55,32 +77,96 @@ class VPG(Agent):
         *,
         utility: UtilityLike | None = None,
         features: Bins | FeatureFunction | None = None,
+        features_from: str | None = None,
         **arguments: Any,
     ) -> None:
         self.utility: Utility | None = None if utility is None else as_utility(utility)
-        self.features = _checked_features(features)
+        self.features, self.features_from = _checked_features(features), features_from
         self._missing: set[str] = set()
         if features is not None and not (self.utility and self.utility.reads_measure):
             raise ValueError("features= goes with a utility that reads them, such as utility=Entropy().")
+        if features_from is not None and (features is None or not isinstance(features_from, str)):
+            raise ValueError('features_from is a key of info, such as "pose", and goes with features=.')
         super().__init__(env, **arguments)
+        if not self._is_table and "validation" not in arguments:
+            self.settings = replace(self.settings, validation=PPOLagrangianSettings.validation)
+        usual = VPGSettings(**self.presets[arguments.get("preset", "default")])
+        for name in self.settings.ignored_by(self._is_table):
+            if name in arguments and getattr(self.settings, name) != getattr(usual, name):
+                form = "a table" if self._is_table else "a network"
+                warnings.warn(
+                    f"The setting {name} has no effect on {form} with these settings.", stacklevel=2
+                )
+
+    @property
+    def _is_table(self) -> bool:
+        finite = isinstance(self.observation_space, Discrete) and isinstance(self.action_space, Discrete)
+        return finite and self.features is None and "features" not in self._missing
+
+    @property
+    def method(self) -> str:
+        """What really runs, in a few words."""
+        settings, limited = self.settings, bool(self.constraints)
+        sampled, plain = settings.critic == "monte_carlo", settings.ascent == "plain"
+        has_utility = self.utility is not None or "utility" in self._missing
+        if sampled and plain and not settings.baseline and settings.estimator == "saddle_point":
+            name = "Algorithm 1 (Monte Carlo, plain ascent)" if has_utility else "REINFORCE"
+            added = ["a multiplier"] + ["a choice of snapshot"] * (
+                settings.snapshots and settings.validation > 0
+            )
+            return name + f", plus {' and '.join(added)} that the paper lacks" * limited
+        if not (self._is_table or plain):
+            name = "PPO-Lagrangian" if limited else "PPO"
+        else:
+            critic = "Monte Carlo" if sampled else "model-based" if self._is_table else "actor-critic"
+            name = f"{critic} {'policy' if sampled or plain else 'natural'} gradient"
+            name += f" on a {'table' if self._is_table else 'network'}" + " with a multiplier" * limited
+        return name + f", {settings.estimator.replace('_', '-')} pseudo-reward" * has_utility
 
     def _takes_env_limit(self) -> bool:
         return self.utility is None
+
+    def _features(self) -> Features | None:
+        if self.utility is None or not self.utility.reads_measure:
+            return None
+        if self._is_table:
+            return Table(self.observation_space, self.action_space)
+        if callable(self.features):
+            return FunctionFeatures(self.features, self.features_from)
+        bins = self.features or default_bins(self.observation_space)
+        return BinFeatures(bins, self.features_from, self.observation_space, self.action_space)
+
+    def _objective(self, problem: Problem) -> Objective:
+        gamma = discount(
+            self.settings.gamma, has_utility=self.utility is not None, has_time_limit=problem.has_time_limit
+        )
+        return Objective(self.utility or Reward(), self._features(), gamma)
 
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
         if self._missing:
             name = min(self._missing)
             raise ValueError(f"No file can hold this agent's {name}. Give it back: load(path, {name}=...).")
-        finite = isinstance(self.observation_space, Discrete) and isinstance(self.action_space, Discrete)
-        if finite and self.features is None:
-            return TabularLearner(sampler, rng, self.settings, self.utility)
-        checks.require("torch", "baselines", "VPG with a neural policy")
-        from agents.vpg.neural import NeuralLearner
+        objective = self._objective(sampler.problem)
+        if self.utility is not None:
+            sampler = objective.sampler(sampler)
+        objective.check(sampler.problem)
+        if self._is_table:
+            return TabularLearner(sampler, rng, self.settings, objective)
+        own_task = self.utility is None and self.settings.gamma is None and self.settings.critic == "td"
+        return NeuralLearner(sampler, rng, self.settings, None if own_task else objective)
 
-        return NeuralLearner(sampler, rng, self.settings, self.utility, self.features)
+    def _utility_estimator(self, problem: Problem) -> UtilityEstimator | None:
+        if self.utility is None or self._missing:
+            return None
+        return UtilityEstimator(self._objective(problem), problem.horizon)
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        if version == 1:
+            migration.from_version_1(stored)
 
     def _own_arguments(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {"utility": None, "features": None}
+        stored: dict[str, Any] = {"utility": None, "features": None, "features_from": self.features_from}
         if self.utility is not None:
             stored["utility"] = utilities.encode(self.utility) or _USERS_OWN
         if isinstance(bins := self.features, Bins):
@@ -93,7 +179,7 @@ class VPG(Agent):
     def _restore_own_arguments(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
         self.utility, self.features = None, None
         with archive.error_context("The saved file"):
-            utility, bins = stored["utility"], stored["features"]
+            utility, bins, self.features_from = stored["utility"], stored["features"], stored["features_from"]
             if utility not in (None, _USERS_OWN):
                 self.utility = utilities.decode(utility)
             if bins not in (None, _USERS_OWN):

@@ -1,57 +1,84 @@
-"""The features whose expected discounted sum stands in for the occupancy where states are not finite."""
+"""The features whose expected discounted sum stands in for the occupancy where there is no table."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from agents.core import checks
+from agents.core import checks, spaces
 from agents.vpg.steps import Steps
 
 MAX_CELLS = 2**20
 _DEFAULT_CELLS = 256
 _MOST_DEFAULT_DIMENSIONS = 8
 
-FeatureFunction = Callable[[Any, np.ndarray], Any]
+FeatureFunction = Callable[[Any, Any], Any]
+
+
+class Features(Protocol):
+    """The sums that make up an occupancy's measure. ``shape`` is None where only a step can tell it."""
+
+    shape: tuple[int, ...] | None
+
+    def measure(self, steps: Steps, gamma: float) -> np.ndarray:
+        """The mean over episodes of ``sum(gamma ** t * features[t])``."""
+
+    def rewards(self, steps: Steps, table: Any) -> np.ndarray:
+        """(steps,): the inner product of ``table`` and each step's features."""
+
+
+def _entries(leaf: Space) -> np.ndarray:
+    """(3, entries): the bounds of each entry of a space, and its number of values or 0 if it is real."""
+    if isinstance(leaf, Box):
+        return np.array([leaf.low.ravel(), leaf.high.ravel(), np.zeros(leaf.low.size)], dtype=float)
+    if isinstance(leaf, MultiBinary):
+        return _entries(MultiDiscrete(np.full(leaf.shape, 2)))
+    if not isinstance(leaf, Discrete | MultiDiscrete):
+        raise TypeError(f"Bins needs a Box or a finite space, such as env.observation_space, not {leaf!r}.")
+    values, low = np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec), np.ravel(leaf.start) - 0.5
+    return np.array([low, low + values, values])
 
 
 class Bins:
-    """A regular grid over a Box, whose cells a utility sees as states.
+    """A regular grid over a space, whose cells a utility sees as states.
 
     Args:
-        space: The observation space, or a Box of its shape with tighter bounds. An observation outside
-            the bounds counts to the nearest cell.
-        bins: The cells along each dimension: one number or one for each. The default gives about 256 in all.
-        dimensions: Which entries of the flattened observation to use. The default is all.
+        space: The observation space, or one of its shape with tighter bounds. An observation outside
+            the bounds counts to the nearest cell. The entries of a Dict or a Tuple are taken in order.
+        bins: The cells along each dimension: one number or one for each. The default is a cell for each
+            value of a discrete entry, and about 256 in all over the real ones.
+        dimensions: Which entries of the observation to use. The default is all.
 
     Attributes:
         shape: The cells along each dimension; ``occupancy.states.reshape(bins.shape)`` is the grid.
+
+    >>> Bins(Box(0, 1, (2,)), [4, 2]).cells([[0.1, 0.9], [0.6, 0.2]])
+    array([1, 4])
     """
 
     def __init__(
-        self, space: Box, bins: int | Sequence[int] | None = None, dimensions: Sequence[int] | None = None
+        self, space: Space, bins: int | Sequence[int] | None = None, dimensions: Sequence[int] | None = None
     ) -> None:
-        if not isinstance(space, Box):
-            raise TypeError(f"Bins needs a Box, such as env.observation_space, not {space!r}.")
         self.space = space
+        entries = np.hstack([_entries(leaf) for _, leaf in spaces.leaves(space)])
         if dimensions is not None and (np.ndim(dimensions) != 1 or len(dimensions) == 0):
             raise TypeError(f"dimensions must be a list of indices such as [0, 1], not {dimensions!r}.")
         self.dimensions = [
-            checks.count("each of dimensions", index, at_least=0, at_most=space.low.size - 1)
-            for index in (range(space.low.size) if dimensions is None else dimensions)
+            checks.count("each of dimensions", index, at_least=0, at_most=entries.shape[1] - 1)
+            for index in (range(entries.shape[1]) if dimensions is None else dimensions)
         ]
-        self._low, high = (bound.ravel()[self.dimensions].astype(float) for bound in (space.low, space.high))
+        self._low, high, values = entries[:, self.dimensions]
         self._width = high - self._low
         if not (usable := (self._width > 0) & (self._width < 1e30)).all():
             raise ValueError(
                 f"Bins needs finite, distinct bounds, which entry {self.dimensions[usable.argmin()]} of the "
                 "observation lacks. Pass a Box with such bounds, or leave the entry out with dimensions=."
             )
-        size = len(self.dimensions)
-        given: Any = max(round(_DEFAULT_CELLS ** (1 / size)), 2) if bins is None else bins
+        size, each = len(values), max(round(_DEFAULT_CELLS ** (1 / max(np.sum(values == 0), 1))), 2)
+        given: Any = np.where(values > 0, values, each) if bins is None else bins
         self.shape = tuple(checks.count("bins", n) for n in (given if np.ndim(given) else [given] * size))
         if len(self.shape) != size:
             raise ValueError(f"bins has {len(self.shape)} numbers for {size} dimensions.")
@@ -61,20 +88,31 @@ class Bins:
             )
 
     def cells(self, observations: Any) -> np.ndarray:
-        """The cell of each of a batch of observations, such as a recorded episode."""
-        rows = np.asarray(observations, dtype=float)
-        if rows.shape[1:] != self.space.shape or not np.isfinite(rows).all():
+        """The cell of each of a batch or a list of observations, such as a recorded episode."""
+        if isinstance(observations, list) and observations and self.space.shape is None:
+            observations = spaces.map_leaves(lambda *steps: np.array(steps), *observations)
+        places = (self._rows(self.space, observations)[:, self.dimensions] - self._low) / self._width
+        indices = np.clip(places * self.shape, 0, np.subtract(self.shape, 1)).astype(np.int64)
+        return np.ravel_multi_index(tuple(indices.T), self.shape)
+
+    def _rows(self, space: Space, batch: Any) -> np.ndarray:
+        if space.shape is None:
+            if not isinstance(batch, Mapping | tuple):
+                raise ValueError(f"These bins take a list of observations in {space}, not {type(batch)}.")
+            return np.hstack([self._rows(part, batch[key]) for key, part in spaces.parts(space)])
+        rows = np.asarray(batch, dtype=float)
+        if not rows.ndim or rows.shape[1:] != space.shape or not np.isfinite(rows).all():
             raise ValueError(
-                f"These bins take a batch of finite observations of shape {self.space.shape}, "
+                f"These bins take a batch of finite observations of shape {space.shape}, "
                 f"not an array of shape {rows.shape}."
             )
-        places = (rows.reshape(len(rows), -1)[:, self.dimensions] - self._low) / self._width * self.shape
-        indices = np.clip(places, 0, np.subtract(self.shape, 1)).astype(np.int64)
-        return np.ravel_multi_index(tuple(indices.T), self.shape)
+        return rows.reshape(len(rows), -1)
 
 
 def default_bins(space: Space) -> Bins:
-    if isinstance(space, Box) and space.low.size <= _MOST_DEFAULT_DIMENSIONS:
+    """The grid over a whole observation space, if that has few enough real entries."""
+    reals = sum(leaf.low.size for _, leaf in spaces.leaves(space) if isinstance(leaf, Box))
+    if reals <= _MOST_DEFAULT_DIMENSIONS:
         return Bins(space)
     raise ValueError(
         f"There is no default grid over observations in {space}. Say what the utility is a function of: "
@@ -82,39 +120,49 @@ def default_bins(space: Space) -> Bins:
     )
 
 
+def _inputs(steps: Steps, info_key: str | None) -> Any:
+    return steps.take(steps.batch.observations) if info_key is None else steps.info(info_key)
+
+
+def _shapes(space: Space) -> list[Any]:
+    return [(path, leaf.shape) for path, leaf in spaces.leaves(space)]
+
+
 class BinFeatures:
     """One indicator for each cell, or for each cell and action if the actions are Discrete."""
 
-    def __init__(self, bins: Bins, observation_space: Space, action_space: Space) -> None:
-        if bins.space.shape != observation_space.shape:
-            raise ValueError(f"The bins are for shape {bins.space.shape}, not for {observation_space}.")
-        self._bins = bins
-        actions = (int(action_space.n),) if isinstance(action_space, Discrete) else ()
-        self.shape = (math.prod(bins.shape), *actions)
+    def __init__(self, bins: Bins, info_key: str | None, observations: Space, actions: Space) -> None:
+        if info_key is None and _shapes(bins.space) != _shapes(observations):
+            raise ValueError(f"The bins are for shape {bins.space.shape or bins.space}, not {observations}.")
+        self._bins, self._info_key = bins, info_key
+        self.shape: Any = (
+            math.prod(bins.shape),
+            *([int(actions.n)] if isinstance(actions, Discrete) else []),
+        )
 
     def _entries(self, steps: Steps) -> np.ndarray:
-        cells = self._bins.cells(steps.take(steps.rollouts.observations))
-        return (
-            cells if len(self.shape) == 1 else cells * self.shape[1] + steps.take(steps.rollouts.raw_actions)
-        )
+        cells = self._bins.cells(_inputs(steps, self._info_key))
+        return cells if len(self.shape) == 1 else cells * self.shape[1] + steps.take(steps.batch.raw_actions)
 
     def measure(self, steps: Steps, gamma: float) -> np.ndarray:
         sums = np.bincount(self._entries(steps), steps.discounts(gamma), math.prod(self.shape))
         return sums.reshape(self.shape) / steps.episodes
 
-    def pay(self, steps: Steps, table: Any) -> np.ndarray:
+    def rewards(self, steps: Steps, table: Any) -> np.ndarray:
         return np.broadcast_to(table, self.shape).ravel()[self._entries(steps)]
 
 
 class FunctionFeatures:
     """A user's function from batches of observations and actions to a vector or a matrix for each step."""
 
-    def __init__(self, function: FeatureFunction) -> None:
-        self._function = function
+    shape: tuple[int, ...] | None = None
+
+    def __init__(self, function: FeatureFunction, info_key: str | None) -> None:
+        self._function, self._info_key = function, info_key
 
     def _rows(self, steps: Steps) -> np.ndarray:
-        observations, actions = steps.take(steps.rollouts.observations), steps.take(steps.rollouts.actions)
-        rows = np.asarray(self._function(observations, actions), dtype=float)
+        rows = self._function(_inputs(steps, self._info_key), steps.actions())
+        rows = np.asarray(rows, dtype=float)
         if rows.ndim not in (2, 3) or len(rows) != len(steps):
             raise ValueError(
                 f"features(observations, actions) is given {len(steps)} steps at once and must return a "
@@ -127,5 +175,5 @@ class FunctionFeatures:
     def measure(self, steps: Steps, gamma: float) -> np.ndarray:
         return np.tensordot(steps.discounts(gamma), self._rows(steps), 1) / steps.episodes
 
-    def pay(self, steps: Steps, table: Any) -> np.ndarray:
+    def rewards(self, steps: Steps, table: Any) -> np.ndarray:
         return (self._rows(steps) * table).reshape(len(steps), -1).sum(axis=1)

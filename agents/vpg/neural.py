@@ -1,211 +1,134 @@
-"""The variational policy gradient with a neural policy. NumPy plays the episodes, and torch learns."""
+"""The variational policy gradient with a network: PPO-Lagrangian on the pseudo-reward."""
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
-import torch
-from gymnasium.spaces import Discrete, flatdim
 
-from agents.core import spaces
+from agents.actor_critic.actor import Batch, Minibatch, Slopes
+from agents.actor_critic.ppo_lagrangian import PPOLagrangianLearner, PPOLagrangianSettings
 from agents.core.learner import Plan
-from agents.core.policy import NetworkPolicy
+from agents.core.ops.statistics import safe_divisor
+from agents.core.rollout.episodes import Rollouts
 from agents.core.rollout.sampler import Sampler
-from agents.vpg.features import BinFeatures, Bins, FeatureFunction, FunctionFeatures, default_bins
-from agents.vpg.learner import VariationalLearner
-from agents.vpg.networks import Network, Standardizer
-from agents.vpg.pseudo_rewards import PlugIn, SaddlePoint
+from agents.core.rollout.segments import Segment
+from agents.vpg.objective import Objective
+from agents.vpg.pseudo_rewards import make_estimator
 from agents.vpg.settings import VPGSettings
-from agents.vpg.steps import Steps
-from agents.vpg.tabular.ascent import Multipliers
-from agents.vpg.utilities import Utility
+from agents.vpg.steps import EpisodeSteps, SegmentSteps, Steps
 
-_CLIP = 0.2
-"""How far a batch may move an action's likelihood ratio from 1 (Schulman et al., 2017)."""
-_TRACE = 0.95
-"""The lambda of TD(lambda)."""
-_MINIBATCHES = 8
-_LARGE_BATCH = 8192
-_ACTOR_STEP, _CRITIC_STEP = 2e-3, 3e-3
-_FIRST_LOG_STD = -0.5
+_LEAST_EPISODES, _LENGTHS_KEPT = 8, 64
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """More threads do not speed up such small networks, and would make a result depend on their number."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(threads)
+def _actor_critic_settings(settings: VPGSettings, objective: Objective | None) -> PPOLagrangianSettings:
+    """VPG's settings in the actor-critic's terms."""
+    own = {field.name: getattr(settings, field.name) for field in fields(PPOLagrangianSettings)}
+    sampled = settings.critic == "monte_carlo"
+    gamma = objective.gamma if objective and (objective.gamma < 1 or sampled) else None
+    own |= {"gamma": settings.credit_gamma or gamma, "epochs": settings.updates or settings.epochs}
+    if sampled:
+        own["gae_lambda"] = 1.0
+    if settings.ascent == "adaptive" and settings.step_size:
+        own["learning_rate"] = min(settings.step_size, 1.0)
+    return PPOLagrangianSettings(**own)
 
 
-def _tensor(array: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(array.astype(np.float32, copy=False))
+class NeuralLearner(PPOLagrangianLearner):
+    """With no objective and the default settings, nothing here changes what the actor-critic does."""
 
-
-class NeuralLearner(VariationalLearner):
-    """An actor-critic on the pseudo-reward. The critic has an output for it and for each limited cost."""
+    saved = ("_pseudo_reward",)
+    resizable = ("_lengths",)
 
     def __init__(
-        self,
-        sampler: Sampler,
-        rng: np.random.Generator,
-        settings: VPGSettings,
-        utility: Utility | None,
-        features: Bins | FeatureFunction | None,
+        self, sampler: Sampler, rng: np.random.Generator, settings: VPGSettings, objective: Objective | None
     ) -> None:
-        super().__init__(sampler, rng, settings, utility)
-        observation_space, action_space = self.problem.observation_space, self.problem.action_space
         if settings.parametrization == "direct":
             raise ValueError(
                 'parametrization="direct" needs Discrete observations and actions, and no features.'
             )
-        if not self.utility.reads_measure:
-            self.try_utility((1,))
-        elif callable(features):
-            self.features = FunctionFeatures(features)
-        else:
-            grid = BinFeatures(features or default_bins(observation_space), observation_space, action_space)
-            self.features = grid
-            self.try_utility(grid.shape)
+        super().__init__(sampler, rng, _actor_critic_settings(settings, objective))
+        self._own, self._objective, self._plain = settings, objective, settings.ascent == "plain"
+        self.scores_trajectories = bool(objective and objective.features)
+        memory = 0.9 if settings.estimator == "saddle_point" else 0.5
+        self._pseudo_reward = make_estimator(settings, objective.utility, memory) if objective else None
+        self._lengths = np.zeros(0)  # of the latest episodes
 
-        self._discrete = isinstance(action_space, Discrete)
-        self._gammas = np.array([self.gamma] + [self.problem.cost_gamma] * len(self.limited))
-        self._inputs = Standardizer(observation_space)
-        size, hidden, outputs = self._inputs.size, settings.hidden, flatdim(action_space)
-        log_std = [] if self._discrete else [_FIRST_LOG_STD] * outputs
-        self._actor = Network([size, *hidden, outputs], rng, extra=log_std)
-        self._critic = Network([size + 1, *hidden, len(self._gammas)], rng)
-        self._value_units = np.zeros(len(self._gammas))
-        self._returns_by_time = np.zeros((self.problem.horizon, len(self._gammas) + 1))
-        self._pseudo_reward = (
-            SaddlePoint(self.utility, memory=0.9)
-            if settings.estimator == "saddle_point"
-            else PlugIn(self.utility, memory=0.5)
-        )
-        self._multipliers = Multipliers(self.problem.limits, proportional=1.5, integral=0.1)
-        self.parts = {
-            "inputs": self._inputs,
-            "actor": self._actor,
-            "critic": self._critic,
-            "pseudo_reward": self._pseudo_reward,
-            "multipliers": self._multipliers,
-        }
+    # Batches
+
+    def iteration_steps(self, plan: Plan) -> int | None:
+        """None for whole episodes. A user's vector environment may keep all its episodes at one stage."""
+        in_step = self._objective is not None and self.sampler.factory.num_envs is not None
+        whole = self._own.batch_episodes or self._own.critic == "monte_carlo" or self._plain or in_step
+        return None if whole else super().iteration_steps(plan)
 
     def iteration_episodes(self, plan: Plan) -> int:
-        """Both the batch and the number of iterations grow with the budget."""
-        if self.settings.batch_episodes is not None:
-            return self.settings.batch_episodes
+        least = _LEAST_EPISODES if self._objective else 1
+        return self._own.batch_episodes or max(super().iteration_episodes(plan), least)
+
+    def _planned(self, plan: Plan) -> Any:
+        planned, batch = super()._planned(plan), self._own.batch_episodes
+        if batch is None or plan.episodes is None:
+            return planned
+        return planned._replace(iterations=max(plan.episodes // batch, 1))
+
+    # The pseudo-reward
+
+    def _steps(self, segment: Segment, gamma: float) -> Steps:
+        """A segment amounts to its sum of ``gamma ** t``, divided by that of a typical episode."""
         horizon = self.problem.horizon
-        steps = 4096 if plan.episodes is None else min(6 * math.sqrt(plan.episodes * horizon), 65_536)
-        return max(round(steps / horizon), 8)
+        if segment.rollouts is not None:
+            return EpisodeSteps(segment.rollouts, horizon)
+        self._lengths = np.append(self._lengths, segment.lengths)[-max(_LENGTHS_KEPT, len(segment.lengths)) :]
+        discounts = gamma ** np.arange(horizon)
+        typical = discounts.cumsum()[self._lengths.astype(int) - 1 if len(self._lengths) else -1].mean()
+        episodes = discounts[segment.time[:-1][segment.active]].sum() / typical
+        return SegmentSteps(segment, self.policy(), max(episodes, 1e-300), horizon)
+
+    def rewards(self, segment: Segment) -> np.ndarray:
+        if self._objective is None or self._pseudo_reward is None:
+            return segment.rewards
+        steps = self._steps(segment, self._objective.gamma)
+        occupancy = self._objective.occupancy(steps)
+        self._utility = float(self._objective.utility.value(occupancy))
+        return steps.spread(self._objective.rewards(self._pseudo_reward.update(occupancy), steps))
+
+    def advantages(
+        self, segment: Segment, signals: np.ndarray, values: np.ndarray, progress: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of a discounted objective weighs the advantage at step t by ``gamma ** t``."""
+        advantages, returns = super().advantages(segment, signals, values, progress)
+        if not self._own.baseline:
+            advantages = returns.copy()
+        if self._objective is not None and self._objective.gamma < 1:
+            advantages[..., 0] *= self._objective.gamma ** segment.time[:-1]
+        return advantages, returns
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
-        steps = self.play(self.iteration_episodes(plan))
-        occupancy = self.sampled_occupancy(steps)
-        paid = self.paid(self._pseudo_reward.update(occupancy), steps)
-        costs = self.problem.values(steps.rollouts)
-        self._multipliers.observe(steps.totals(paid, self.gamma), costs)
-        multipliers = self._multipliers.update(costs.mean(axis=1), plan, progress)
-        signals = np.column_stack([paid, *(steps.costs[name] for name in self.limited)])
-        with _one_thread():
-            self._improve(steps, signals, np.concatenate([[1], -multipliers]), progress)
-        return self.row(steps, occupancy, multipliers)
+        row = super().iterate(plan, progress)
+        return {**row, "utility": row["reward"] if self._objective is None else self._utility}
 
-    def _improve(self, steps: Steps, signals: np.ndarray, weights: np.ndarray, progress: float) -> None:
-        """Ascend ``signals @ weights``, where ``signals`` is (steps, 1 + limits)."""
-        settings, adaptive = self.settings, self.settings.ascent == "adaptive"
-        rows = spaces.features(self.problem.observation_space, steps.take(steps.rollouts.observations))
-        choices = torch.from_numpy(steps.take(steps.rollouts.raw_actions))
-        with torch.no_grad():
-            played = self._log_likelihoods(_tensor((rows - self._inputs.shift) * self._inputs.scale), choices)
-        self._inputs.observe(rows)
-        # Only the critic sees the time: a value is a total up to the horizon.
-        inputs = np.empty((len(rows), self._inputs.size + 1), dtype=np.float32)
-        inputs[:, :-1] = (rows - self._inputs.shift) * self._inputs.scale
-        inputs[:, -1] = 4 * steps.time / self.problem.horizon - 2
-        timed = _tensor(inputs)
+    def score(self, rollouts: Rollouts) -> float:
+        if self._objective is None:
+            return super().score(rollouts)
+        return self._objective.score(rollouts, self.problem.horizon)
 
-        advantages, targets = self._advantages(steps, signals, timed)
-        gains = (advantages * self._gammas ** steps.time[:, None]) @ weights
-        if adaptive:
-            gains = (gains - gains.mean()) / (gains.std() + 1e-30)
-        else:
-            gains = gains * len(steps) / steps.episodes
-        columns = timed, choices, played, _tensor(gains), _tensor(targets)
+    # Plain ascent (update 4.1)
 
-        fading = 1.02 - progress if adaptive else 1.0
-        step_size = fading * (settings.step_size or _ACTOR_STEP)
-        parts = min(_MINIBATCHES, math.ceil(len(steps) / 128)) if adaptive else 1
-        passes = settings.updates or ((2 if len(steps) > _LARGE_BATCH else 3) if adaptive else 1)
-        for done in range(passes):
-            for part in torch.from_numpy(self.rng.permutation(len(steps))).chunk(parts):
-                seen, chosen, before, gain, target = (column.index_select(0, part) for column in columns)
-                ratio = (self._log_likelihoods(seen[:, :-1], chosen) - before).clamp(max=10).exp()
-                surrogate = torch.minimum(ratio * gain, ratio.clamp(1 - _CLIP, 1 + _CLIP) * gain)
-                self._actor.ascend(surrogate.mean(), step_size, adaptive)
-                if done < max(passes - 1, 1):
-                    self._critic.ascend(
-                        -(self._critic(seen)[0] - target).square().mean(), fading * _CRITIC_STEP
-                    )
+    def standardise(self, advantages: np.ndarray, segment: Segment) -> np.ndarray:
+        """For plain ascent: uncentred, in the objective's units, and scaled from a step to an episode."""
+        standardised = super().standardise(advantages, segment)
+        if not self._plain:
+            return standardised
+        sizes = safe_divisor(self._advantage_sizes)
+        return advantages * (sizes[0] / sizes) * len(advantages) / len(segment.lengths)
 
-    def _advantages(
-        self, steps: Steps, signals: np.ndarray, timed: torch.Tensor
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each signal's advantage, and the critic's targets in its own units."""
-        returns = steps.tails(signals, self._gammas)
-        # Much of a value is just the time left. The mean return at each time takes that off the network.
-        sums = steps.spread(np.column_stack([returns, np.ones(len(steps))]))[:-1].sum(axis=1)
-        self._returns_by_time *= 0.5
-        self._returns_by_time[: len(sums)] += sums
-        by_time = self._returns_by_time[steps.time]
-        usual = by_time[:, :-1] / by_time[:, -1:]
-        with torch.no_grad():
-            values = usual + self._critic(timed)[0].numpy() * self._value_units
-        if self.settings.critic == "td":
-            errors = signals + self._gammas * steps.take(steps.spread(values), later=1) - values
-            returns = values + steps.tails(errors, self._gammas * _TRACE)
-        sizes = np.sqrt(np.square(returns - usual).mean(axis=0))
-        self._value_units = np.where(self._value_units > 0, 0.9 * self._value_units + 0.1 * sizes, sizes)
-        advantages = returns - values if self.settings.baseline else returns
-        return advantages, (returns - usual) / np.maximum(self._value_units, 1e-30)
-
-    def _log_likelihoods(self, inputs: torch.Tensor, choices: torch.Tensor) -> torch.Tensor:
-        """Up to a constant."""
-        outputs, log_std = self._actor(inputs)
-        if self._discrete:
-            return outputs.log_softmax(dim=1).gather(1, choices[:, None])[:, 0]
-        return -0.5 * ((choices - outputs) * (-log_std).exp()).square().sum(dim=1) - log_std.sum()
-
-    def policy(self) -> NetworkPolicy:
-        *layers, log_std = self._actor.arrays
-        return NetworkPolicy(
-            self.problem.observation_space,
-            self.problem.action_space,
-            weights=layers[::2],
-            biases=layers[1::2],
-            activation="relu",
-            head="softmax" if self._discrete else "gaussian",
-            log_std=None if self._discrete else log_std,
-            shift=self._inputs.shift,
-            scale=self._inputs.scale,
-        )
-
-    def adopt(self, policy: Any) -> None:
-        layers = [array for layer in zip(policy.weights, policy.biases, strict=True) for array in layer]
-        self._actor.assign([*layers, np.zeros(0) if self._discrete else policy.log_std])
-        self._inputs.shift, self._inputs.scale = policy.shift, policy.scale
-
-    def state(self) -> dict[str, Any]:
-        own = {"value_units": self._value_units, "returns_by_time": self._returns_by_time.copy()}
-        return {**super().state(), **own}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        self._value_units = state["value_units"].reshape(self._gammas.shape)
-        self._returns_by_time[:] = state["returns_by_time"]
+    def improve(self, batch: Batch, epochs: list[list[np.ndarray]], progress: float) -> float:
+        if not self._plain:
+            return super().improve(batch, epochs, progress)
+        network = self.actor.network
+        for _ in range(self.settings.epochs or 1):
+            whole = Minibatch(self.actor, batch, np.arange(len(batch.inputs)))
+            kl = float(whole.kl.mean())
+            whole.backward(Slopes(self.surrogate(whole).ratio * float(1 + self.multipliers.sum())), 0.0)
+            network.parameters += (self._own.step_size or 0.002) * network.gradient
+        return kl

@@ -72,7 +72,7 @@ class Occupancy:
 class PseudoReward:
     """The paper's z: the reward whose ordinary policy gradient is the gradient of a utility.
 
-    A step pays ``table[s, a] + reward * r + sum(costs[name] * c[name])``. Keeping the three apart lets an
+    A step's is ``table[s, a] + reward * r + sum(costs[name] * c[name])``. Keeping the three apart lets an
     agent use the rewards and costs it observes, with no model of them.
 
     Attributes:
@@ -95,11 +95,11 @@ class PseudoReward:
         return PseudoReward(weight * self.table, weight * self.reward, costs)
 
     def combine(self, visits: Any, rewards: Any, costs: Mapping[str, Any]) -> Any:
-        """What z pays, given what :attr:`table` pays (``visits``) and the task's rewards and costs."""
-        paid = visits + self.reward * rewards
+        """``visits + reward * rewards + sum(costs * their weights)``; ``visits`` is :attr:`table`'s part."""
+        total = visits + self.reward * rewards
         for name, weight in self.costs.items():
-            paid = paid + weight * costs[name]
-        return paid
+            total = total + weight * costs[name]
+        return total
 
     def total(self, occupancy: Occupancy) -> float:
         """The expected discounted total of z: the paper's V(theta; z)."""

@@ -1,14 +1,27 @@
 """The settings of :class:`VPG`, and the discount that goes with a task."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
+from agents.actor_critic.ppo_lagrangian import PPOLagrangianSettings
 from agents.core import checks
 from agents.core.settings import Settings
 
 ESTIMATORS = ("plug_in", "saddle_point")
 CRITICS = ("td", "monte_carlo")
 PARAMETRIZATIONS = ("softmax", "direct")
+_OF_TABLES = (
+    "exploration",
+    "exploration_decay",
+    "iterations",
+    "max_iterations",
+    "table_betas",
+    "baseline_memory",
+    "variance_memory",
+    "offset_memory",
+    "model_margin",
+)
 
 
 def discount(gamma: float | None, *, has_utility: bool, has_time_limit: bool) -> float:
@@ -20,28 +33,53 @@ def discount(gamma: float | None, *, has_utility: bool, has_time_limit: bool) ->
     return 1.0 if has_time_limit else 0.99
 
 
+def _decay_rates(name: str, value: Any) -> tuple[float, ...]:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair such as (0.9, 0.99), not {value!r}.")
+    return tuple(checks.number(f"each of {name}", rate, at_least=0, below=1) for rate in value)
+
+
 @dataclass(frozen=True, kw_only=True)
-class VPGSettings(Settings):
+class VPGSettings(PPOLagrangianSettings):
     """Where the default is None, the learner chooses by the task and the budget.
+
+    A network also has every setting of ``PPOLagrangian``, whose ``gamma`` is ``credit_gamma`` here.
 
     Attributes:
         gamma: The discount in the objective, never in a limit. By default 0.95 with a utility; for the
             task's own reward 1 under a time limit and 0.99 without one.
         estimator: Where the pseudo-reward comes from: ``"plug_in"`` takes the utility's gradient at the
             estimated occupancy; ``"saddle_point"`` is Algorithm 1.
-        critic: Where Q comes from: ``"td"`` (temporal differences) or ``"monte_carlo"``.
-        baseline: Whether Monte Carlo returns have a state's value subtracted.
-        parametrization: Of a table: ``"softmax"``, or ``"direct"`` for projected probabilities.
+        estimator_memory: The weight that earlier batches keep in that occupancy, or in the saddle point's
+            step sizes.
+        dual_step_size: The saddle point's step in z.
+        critic: Where Q comes from: ``"td"`` or ``"monte_carlo"``. For a table, ``"td"`` is a model: it
+            counts every transition, and takes the values to which batch TD converges.
+        baseline: Whether returns have a state's value subtracted.
         ascent: ``"adaptive"`` is Adam with a falling step size; ``"plain"`` is update 4.1.
         step_size: The first step size.
-        batch_episodes: The episodes in one iteration.
+        batch_episodes: The whole episodes in one iteration.
         updates: For each batch: a table's gradient steps, or a network's passes over the batch.
+        kp, ki, kd: The gains of each multiplier, on the excess in deviations of an episode's cost. For a
+            table 1, 0.02 (0.05 with Monte Carlo) and 0.
+        hidden: The widths of a network's hidden layers, and of its critic's unless ``critic_hidden`` is set.
+        credit_gamma: The discount with which a network's action is credited, which the actor-critic's
+            settings below call ``gamma``. By default the objective's, if that is below 1.
+        parametrization: Of a table: ``"softmax"``, or ``"direct"`` for projected probabilities.
         exploration: Scales the fading floor on a table's probabilities. With 0 there is next to none.
-        hidden: The widths of the networks' hidden layers.
+        exploration_decay: By the end of a run that floor has fallen by e to this power.
+        iterations: A table's batches, if every episode ran to the time limit: 40, or 400 with Monte Carlo.
+        max_iterations: With a model, batches grow so that there are about so many at most, however early
+            episodes end. None sets no such bound.
+        table_betas: Adam's two decay rates for a table.
+        baseline_memory: The weight that earlier batches keep in a table's Monte Carlo baseline.
+        variance_memory: Their weight in the deviations that scale a table's multipliers.
+        offset_memory: Their weight in the correction of the model's costs by those of real episodes.
+        model_margin: The share of the usual margin inside a limit at which training with a model aims,
+            since the model knows the cost better than validation will.
     """
 
     validation: float = 0.12
-    gamma: float | None = None
     estimator: str = "plug_in"
     critic: str = "td"
     baseline: bool = True
@@ -51,11 +89,21 @@ class VPGSettings(Settings):
     batch_episodes: int | None = None
     updates: int | None = None
     exploration: float = 1.0
-    hidden: tuple[int, ...] = (64, 64)
+    credit_gamma: float | None = None
+    estimator_memory: float | None = None
+    dual_step_size: float = 0.5
+    exploration_decay: float = 16.0
+    iterations: int | None = None
+    max_iterations: int | None = 200
+    table_betas: tuple[float, float] = (0.5, 0.98)
+    baseline_memory: float = 0.8
+    variance_memory: float = 0.8
+    offset_memory: float = 0.9
+    model_margin: float = 0.65
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check("gamma", checks.number, optional=True, above=0, at_most=1)
+        self.check("credit_gamma", checks.number, optional=True, above=0, at_most=1)
         checks.choice("estimator", self.estimator, ESTIMATORS)
         checks.choice("critic", self.critic, CRITICS)
         self.check("baseline", checks.flag)
@@ -65,7 +113,48 @@ class VPGSettings(Settings):
         self.check("batch_episodes", checks.count, optional=True, at_most=100_000)
         self.check("updates", checks.count, optional=True)
         self.check("exploration", checks.number, at_least=0, at_most=1)
-        self.check("hidden", checks.layer_sizes)
+        self.check("estimator_memory", checks.number, optional=True, at_least=0, at_most=1)
+        self.check("dual_step_size", checks.number, above=0)
+        for name in ("iterations", "max_iterations"):
+            self.check(name, checks.count, optional=True)
+        for name in ("baseline_memory", "variance_memory", "offset_memory"):
+            self.check(name, checks.number, at_least=0, at_most=1)
+        for name in ("exploration_decay", "model_margin"):
+            self.check(name, checks.number, at_least=0)
+        self.check("table_betas", _decay_rates)
+
+    @classmethod
+    def build(cls, presets: Mapping[str, Mapping[str, Any]], preset: str, changes: Mapping[str, Any]) -> Self:
+        both = {"critic_hidden": changes["hidden"]} if "hidden" in changes else {}
+        return super().build(presets, preset, {**both, **changes})
+
+    def ignored(self) -> dict[str, str]:
+        of_model = ("max_iterations", "offset_memory", "model_margin")
+        of_adam = ("table_betas", "anneal", "entropy", "sharpening", "minibatches")
+        rules = (
+            (self.estimator == "plug_in", ("dual_step_size",), 'with estimator="plug_in"'),
+            (self.critic == "td", ("baseline_memory",), 'with critic="td"'),
+            (self.critic != "td", (*of_model, "gae_lambda"), 'with critic="monte_carlo"'),
+            (not self.baseline, ("baseline_memory",), "with baseline=False"),
+            (self.ascent == "plain", of_adam, 'with ascent="plain"'),
+            (self.ascent != "plain" and self.step_size, ("learning_rate",), "beside step_size"),
+            (self.updates, ("epochs",), "beside updates"),
+            (not self.exploration, ("exploration_decay",), "with exploration=0"),
+            (
+                self.batch_episodes,
+                ("iterations", "max_iterations", "batch_steps", "num_envs"),
+                "beside batch_episodes",
+            ),
+        )
+        return super().ignored() | {name: why for holds, names, why in rules if holds for name in names}
+
+    def ignored_by(self, table: bool) -> list[str]:
+        """The settings that a table, or else a network, has no use for."""
+        if not table:
+            return list(_OF_TABLES)
+        shared = {field.name for field in fields(Settings)} | {"gamma", "kp", "ki", "kd"}
+        names = [field.name for field in fields(PPOLagrangianSettings) if field.name not in shared]
+        return [*names, "credit_gamma", *(["baseline"] if self.critic == "td" else [])]
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -79,5 +168,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_episodes": 10,
         "updates": 1,
         "exploration": 0.0,
+        "survival": 0.0,
     },
 }

@@ -1,67 +1,134 @@
-"""A batch of episodes as one flat list of steps, with discounted sums over them."""
+"""Sampled steps as one flat list, with discounted sums over them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from agents.core import checks
+from agents.core.ops.returns import discounted_sums
+from agents.core.policy import Policy
+from agents.core.rollout.adapter import sub_env_info
 from agents.core.rollout.episodes import Rollouts
+from agents.core.rollout.segments import Segment
 from agents.core.spaces import map_leaves
 from agents.vpg.occupancy import Occupancy
 
 
-class Steps:
-    """The steps of some episodes, ordered by time and then by episode.
+class Steps(ABC):
+    """The steps of a batch that was recorded as (time, sub-environments, ...), in that order.
+
+    Args:
+        batch: Has ``rewards``, ``costs``, ``observations`` and ``raw_actions``.
+        valid: (time, sub-environments): which entries are steps.
+        time: Each entry's place in its episode, from 0; it broadcasts to the shape of ``valid``.
+        episodes: The number of episodes that these steps amount to.
 
     Attributes:
-        time, episode, rewards: (steps,) each.
+        time, rewards: (steps,) each.
         costs: (steps,) for each cost by name.
     """
 
-    def __init__(self, rollouts: Rollouts, horizon: int) -> None:
-        self.rollouts, self.horizon, self.episodes = rollouts, horizon, len(rollouts)
-        self._flat = np.flatnonzero(rollouts.active)
-        self.time, self.episode = np.divmod(self._flat, self.episodes)
-        self.rewards = self.take(rollouts.rewards)
-        self.costs = {key.removeprefix("cost_"): self.take(cost) for key, cost in rollouts.costs.items()}
+    def __init__(self, batch: Any, valid: np.ndarray, time: np.ndarray, episodes: float, horizon: int):
+        self.batch, self.episodes, self.horizon = batch, episodes, horizon
+        self._flat, self._width = np.flatnonzero(valid), valid.shape[1]
+        self.time = np.broadcast_to(time, valid.shape)[valid]
+        self.rewards = self.take(batch.rewards)
+        self.costs = {key.removeprefix("cost_"): self.take(cost) for key, cost in batch.costs.items()}
 
     def __len__(self) -> int:
         return len(self._flat)
 
     def take(self, arrays: Any, later: int = 0) -> Any:
-        """Each step's row of arrays shaped (time, episodes, ...), or the row so many steps later."""
-        rows = self._flat + later * self.episodes
+        """Each step's row of arrays shaped (time, sub-environments, ...), or the row so many steps later."""
+        rows = self._flat + later * self._width
         return map_leaves(lambda array: array.reshape(-1, *array.shape[2:]).take(rows, axis=0), arrays)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """The inverse of :meth:`take`, with zeros from each episode's end on, for one step past the last."""
-        padded = np.zeros(((len(self.rollouts.rewards) + 1) * self.episodes, *values.shape[1:]))
+        """The inverse of :meth:`take` for (steps,), with zeros where there is no step."""
+        padded = np.zeros(self.batch.rewards.size)
         padded[self._flat] = values
-        return padded.reshape(-1, self.episodes, *values.shape[1:])
+        return padded.reshape(-1, self._width)
 
-    @property
-    def terminal(self) -> np.ndarray:
-        """Whether the step ended its episode, by other means than a time limit."""
-        ends = np.where(self.rollouts.terminated, self.rollouts.lengths - 1, -1)
-        return self.time == ends[self.episode]
+    @abstractmethod
+    def actions(self) -> Any:
+        """(steps, ...): the actions as the environment got them."""
+
+    @abstractmethod
+    def _infos(self) -> list[tuple[list[Any], int]]:
+        """For each column of the batch, the adapter's infos at every time and its own index in them."""
+
+    def info(self, key: str) -> np.ndarray:
+        """(steps, ...): what each step reported as ``info[key]``."""
+        columns = self._infos()
+        infos = columns[0][0]
+        batched = all(isinstance(info, dict) and key in info and "final_info" not in info for info in infos)
+        if batched and columns[-1][0] is infos and np.asarray(infos[0][key]).dtype != object:
+            return self.take(np.array([info[key][: self._width] for info in infos]))
+        places = (divmod(place, self._width) for place in self._flat.tolist())
+        own = [sub_env_info(columns[i][0][time], columns[i][1]) for time, i in places]
+        if lacking := [info for info in own if key not in info]:
+            checks.choice("key of info for features_from", key, lacking[0])
+        return map_leaves(lambda *steps: np.array(steps), *(info[key] for info in own))
 
     def discounts(self, gamma: float) -> np.ndarray:
-        """``gamma ** time``."""
-        return (gamma ** np.arange(len(self.rollouts.rewards)))[self.time]
-
-    def totals(self, values: np.ndarray, gamma: float) -> np.ndarray:
-        """Each episode's discounted total."""
-        return np.bincount(self.episode, self.discounts(gamma) * values, self.episodes)
-
-    def tails(self, values: np.ndarray, factor: float | np.ndarray) -> np.ndarray:
-        """For each step, the discounted sum from it to the end of its episode."""
-        sums = self.spread(values)
-        for time in range(len(sums) - 3, -1, -1):
-            sums[time] += factor * sums[time + 1]
-        return self.take(sums)
+        """``gamma ** time``, (steps,)."""
+        return (gamma ** np.arange(self.time.max() + 1))[self.time]
 
     def occupancy(self, measure: np.ndarray, gamma: float) -> Occupancy:
         """The sample's occupancy, around a measure that the caller has estimated from the same steps."""
         weights = self.discounts(gamma) / self.episodes
         costs: Mapping[str, float] = {name: float(weights @ cost) for name, cost in self.costs.items()}
         return Occupancy(measure, gamma, float(weights @ self.rewards), costs, self.horizon)
+
+
+class EpisodeSteps(Steps):
+    """The steps of whole episodes. ``episode``, (steps,), is the one to which each belongs."""
+
+    batch: Rollouts
+    episodes: int
+
+    def __init__(self, rollouts: Rollouts, horizon: int) -> None:
+        time = np.arange(len(rollouts.rewards))[:, None]
+        super().__init__(rollouts, rollouts.active, time, len(rollouts), horizon)
+        self.episode = self._flat % self._width
+
+    @property
+    def terminal(self) -> np.ndarray:
+        """(steps,): whether the step ended its episode, by other means than a time limit."""
+        ends = np.where(self.batch.terminated, self.batch.lengths - 1, -1)
+        return self.time == ends[self.episode]
+
+    def totals(self, values: np.ndarray, gamma: float) -> np.ndarray:
+        """(episodes,): each one's ``sum(gamma ** t * values[t])``."""
+        return np.bincount(self.episode, self.discounts(gamma) * values, self.episodes)
+
+    def returns_to_go(self, values: np.ndarray, gamma: float) -> np.ndarray:
+        """(steps,): the discounted sum from each step to the end of its episode."""
+        return self.take(discounted_sums(self.spread(values), gamma))
+
+    def running_totals(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The episode's sum of ``values`` before each step and after it, (steps,) each."""
+        sums = np.pad(self.spread(values).cumsum(axis=0), ((1, 0), (0, 0)))
+        return self.take(sums), self.take(sums, later=1)
+
+    def actions(self) -> Any:
+        return self.take(self.batch.actions)
+
+    def _infos(self) -> list[tuple[list[Any], int]]:
+        return self.batch.infos
+
+
+class SegmentSteps(Steps):
+    """The steps of a segment that ``policy`` played. The caller says how many episodes they amount to."""
+
+    def __init__(self, segment: Segment, policy: Policy, episodes: float, horizon: int) -> None:
+        super().__init__(segment, segment.active, segment.time[:-1], episodes, horizon)
+        self._policy = policy
+
+    def actions(self) -> Any:
+        return self._policy.to_actions(self.take(self.batch.raw_actions))
+
+    def _infos(self) -> list[tuple[list[Any], int]]:
+        return [(self.batch.infos, index) for index in range(self._width)]

@@ -1,103 +1,82 @@
 """Occupancies and action values on a finite task, from sampled steps alone.
 
-A critic observes batches, follows a policy, and answers with that policy's occupancy and with
+A critic observes batches, evaluates a policy, and answers with that policy's occupancy and with
 ``visits(s) * Q(s, a; z)``. The latter is the gradient of V(theta; z) by the policy's table, up to a constant
 in each state that no parametrization sees.
 """
 
-from typing import Any
-
 import numpy as np
 
-from agents.core.problem import Problem
+from agents.core.io.state import Stateful
 from agents.vpg.occupancy import Occupancy, PseudoReward
-from agents.vpg.steps import Steps
-
-MAX_TABLE_ENTRIES = 2**22
-_BASELINE_MEMORY = 0.8
-
-
-class Table:
-    """The states and actions of a finite task, counted from 0, and the measure over them."""
-
-    def __init__(self, problem: Problem) -> None:
-        observations: Any = problem.observation_space
-        actions: Any = problem.action_space
-        self.shape, self.first_state = (int(observations.n), int(actions.n)), int(observations.start)
-        self.size = self.shape[0] * self.shape[1]
-        if self.size > MAX_TABLE_ENTRIES:
-            raise ValueError(
-                f"A table of {self.shape[0]:,} states and {self.shape[1]:,} actions is past the limit of "
-                f"{MAX_TABLE_ENTRIES:,} entries. Give the environment Box observations."
-            )
-
-    def states(self, steps: Steps, later: int = 0) -> np.ndarray:
-        return steps.take(steps.rollouts.observations, later).astype(np.int64, copy=False) - self.first_state
-
-    def pairs(self, steps: Steps) -> np.ndarray:
-        return self.states(steps) * self.shape[1] + steps.take(steps.rollouts.raw_actions)
-
-    def add_up(self, pairs: np.ndarray, values: np.ndarray | None) -> np.ndarray:
-        return np.bincount(pairs, values, self.size).reshape(self.shape)
-
-    def measure(self, steps: Steps, gamma: float) -> np.ndarray:
-        return self.add_up(self.pairs(steps), steps.discounts(gamma)) / steps.episodes
-
-    def pay(self, steps: Steps, table: Any) -> np.ndarray:
-        """What a pseudo-reward's table pays at each step."""
-        if np.ndim(table) == 0:
-            return np.full(len(steps), table)
-        return np.broadcast_to(table, self.shape).ravel()[self.pairs(steps)]
+from agents.vpg.settings import VPGSettings
+from agents.vpg.steps import EpisodeSteps
+from agents.vpg.tabular.table import Table
 
 
-class MonteCarloCritic:
-    """Q is the return that followed each step of the latest batch. With no baseline this is REINFORCE."""
+class MonteCarloCritic(Stateful):
+    """Q is the return that followed each step of the latest batch. With no baseline this is REINFORCE.
 
-    def __init__(self, table: Table, baseline: bool) -> None:
-        self._table, self._baseline = table, baseline
+    Args:
+        baseline_memory: The weight that a state's earlier returns keep in its baseline; None for no baseline.
+    """
+
+    saved = ("_returns",)
+
+    def __init__(self, table: Table, baseline_memory: float | None) -> None:
+        self._table, self._baseline_memory = table, baseline_memory
         self._returns: dict[str, np.ndarray] = {}
 
-    def observe(self, steps: Steps, policy: np.ndarray) -> None:
+    def observe(self, steps: EpisodeSteps, policy: np.ndarray) -> None:
         self._steps, self._pairs = steps, self._table.pairs(steps)
         self._chances = policy.ravel()[self._pairs]
 
-    def follow(self, policy: np.ndarray) -> None:
+    def evaluate(self, policy: np.ndarray) -> None:
         """The batch speaks only for the policy that played it."""
 
     def occupancy(self, gamma: float) -> Occupancy:
         return self._steps.occupancy(self._table.measure(self._steps, gamma), gamma)
 
     def gradient(self, z: PseudoReward, gamma: float) -> np.ndarray:
-        steps, table = self._steps, self._table
-        returns = steps.tails(z.combine(table.pay(steps, z.table), steps.rewards, steps.costs), gamma)
-        weights = steps.discounts(gamma) / steps.episodes
-        if self._baseline:
-            returns = returns - self._values(returns, weights, repr(gamma))
-        return table.add_up(self._pairs, weights * returns / self._chances)
+        steps = self._steps
+        rewards = z.combine(self._table.rewards(steps, z.table), steps.rewards, steps.costs)
+        return self.gradient_of_total(rewards, gamma)
 
-    def _values(self, returns: np.ndarray, weights: np.ndarray, key: str) -> np.ndarray:
+    def gradient_of_total(self, rewards: np.ndarray, gamma: float) -> np.ndarray:
+        """(states, actions): the sum of ``gamma ** t * return / probability``, for rewards (steps,)."""
+        returns = self._steps.returns_to_go(rewards, gamma)
+        weights = self._steps.discounts(gamma) / self._steps.episodes
+        if self._baseline_memory is not None:
+            returns = returns - self._baselines(returns, weights, repr(gamma), self._baseline_memory)
+        return self._table.add_up(self._pairs, weights * returns / self._chances)
+
+    def _baselines(self, returns: np.ndarray, weights: np.ndarray, key: str, memory: float) -> np.ndarray:
         """Each step's baseline, from earlier batches alone so that it adds no bias."""
         count, actions = self._table.shape
         states = self._pairs // actions
         sums = self._returns.get(key, np.zeros((2, count)))
         news = [np.bincount(states, weights * returns, count), np.bincount(states, weights, count)]
-        self._returns[key] = _BASELINE_MEMORY * sums + news
+        self._returns[key] = memory * sums + news
         return (sums[0] / np.maximum(sums[1], 1e-300))[states]
 
-    def state(self) -> dict[str, Any]:
-        return {"returns": dict(self._returns)}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._returns = dict(state["returns"])
+def merge_counts(keys: np.ndarray, counts: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct keys in order and how often each was seen, after the ``new`` ones are seen too."""
+    new, new_counts = np.unique(new, return_counts=True)
+    keys, places = np.unique(np.concatenate([keys, new]), return_inverse=True)
+    return keys, np.bincount(places, np.concatenate([counts, new_counts]))
 
 
-class TDCritic:
-    """Batch temporal differences: the values whose TD errors cancel over every transition seen so far.
+class ModelCritic(Stateful):
+    """The exact values in the model that counts every transition seen so far (certainty equivalence).
 
-    A transition is as good under one policy as under another, so none is ever discarded, and equal ones are
-    stored as a count. Values depend on the time left, which makes them totals up to the horizon. Sweeping
-    the same transitions forwards gives the occupancy.
+    These are the values to which batch TD(0) converges. A transition is as good under one policy as under
+    another, so none is ever discarded. Values depend on the time left, which makes them totals up to the
+    horizon. Sweeping the same transitions forwards gives the occupancy.
     """
+
+    saved = ("_starts", "_tries", "_rewards", "_costs")
+    resizable = ("_keys", "_counts")
 
     def __init__(self, table: Table, horizon: int) -> None:
         self._table, self._horizon = table, horizon
@@ -106,8 +85,9 @@ class TDCritic:
         self._costs: dict[str, np.ndarray] = {}
         self._keys = np.zeros(0, dtype=np.int64)  # pair * states + following state, in order
         self._counts: np.ndarray = np.zeros(0)
+        self._discounts: dict[float, np.ndarray] = {}
 
-    def observe(self, steps: Steps, policy: np.ndarray) -> None:
+    def observe(self, steps: EpisodeSteps, policy: np.ndarray) -> None:
         table, pairs = self._table, self._table.pairs(steps)
         states, actions = table.shape
         self._starts = self._starts + np.bincount(pairs[: steps.episodes] // actions, minlength=states)
@@ -115,11 +95,8 @@ class TDCritic:
         self._rewards = self._rewards + table.add_up(pairs, steps.rewards)
         for name, cost in steps.costs.items():
             self._costs[name] = self._costs.get(name, 0.0) + table.add_up(pairs, cost)
-        keys, counts = np.unique(
-            (pairs * states + table.states(steps, 1))[~steps.terminal], return_counts=True
-        )
-        self._keys, places = np.unique(np.concatenate([self._keys, keys]), return_inverse=True)
-        self._counts = np.bincount(places, np.concatenate([self._counts, counts]))
+        keys = (pairs * states + table.states(steps, 1))[~steps.terminal]
+        self._keys, self._counts = merge_counts(self._keys, self._counts, keys)
         self._renumber()
 
     def _renumber(self) -> None:
@@ -136,7 +113,8 @@ class TDCritic:
         self._mean_rewards = self._rewards[self._seen] / tries
         self._mean_costs = {name: cost[self._seen] / tries for name, cost in self._costs.items()}
 
-    def follow(self, policy: np.ndarray) -> None:
+    def evaluate(self, policy: np.ndarray) -> None:
+        """Make :meth:`occupancy` and :meth:`gradient` those of this policy, (states, actions)."""
         from agents.vpg.tabular.sweeps import visit_sweep
 
         self._policy = policy[self._seen]
@@ -149,7 +127,9 @@ class TDCritic:
         return full
 
     def occupancy(self, gamma: float) -> Occupancy:
-        measure = (gamma ** np.arange(self._horizon) @ self._visits)[:, None] * self._policy
+        if gamma not in self._discounts:
+            self._discounts[gamma] = gamma ** np.arange(self._horizon)
+        measure = (self._discounts[gamma] @ self._visits)[:, None] * self._policy
         costs = {name: float(np.vdot(measure, cost)) for name, cost in self._mean_costs.items()}
         reward = float(np.vdot(measure, self._mean_rewards))
         return Occupancy(self._in_full(measure), gamma, reward, costs, self._horizon)
@@ -161,18 +141,10 @@ class TDCritic:
         rewards = z.combine(table, self._mean_rewards, self._mean_costs)
         return self._in_full(value_sweep(self._visits, self._policy, *self._edges, rewards, gamma))
 
-    def state(self) -> dict[str, Any]:
-        arrays = {
-            name: getattr(self, f"_{name}") for name in ("starts", "tries", "rewards", "keys", "counts")
-        }
-        return {**arrays, "costs": dict(self._costs)}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._starts = state["starts"].reshape(self._starts.shape)
-        self._tries = state["tries"].reshape(self._table.shape)
-        self._rewards = state["rewards"].reshape(self._table.shape)
-        self._keys, self._counts, self._costs = state["keys"], state["counts"], dict(state["costs"])
+def monte_carlo_critic(settings: VPGSettings, table: Table) -> MonteCarloCritic:
+    return MonteCarloCritic(table, settings.baseline_memory if settings.baseline else None)
 
 
-def make_critic(kind: str, table: Table, horizon: int, baseline: bool) -> MonteCarloCritic | TDCritic:
-    return TDCritic(table, horizon) if kind == "td" else MonteCarloCritic(table, baseline)
+def make_critic(settings: VPGSettings, table: Table, horizon: int) -> MonteCarloCritic | ModelCritic:
+    return ModelCritic(table, horizon) if settings.critic == "td" else monte_carlo_critic(settings, table)

@@ -13,12 +13,12 @@ from agents.core.policy import TablePolicy
 from agents.core.problem import state_problem
 from agents.core.rollout.factory import EnvFactory, EnvLike
 from agents.core.rollout.sampler import Sampler, draw_seeds
-from agents.vpg.learner import sampler_for
-from agents.vpg.pseudo_rewards import PlugIn, SaddlePoint
+from agents.vpg.objective import Objective
+from agents.vpg.pseudo_rewards import make_estimator
 from agents.vpg.settings import VPGSettings, discount
-from agents.vpg.steps import Steps
-from agents.vpg.tabular.critics import Table, make_critic
-from agents.vpg.tabular.table import by_parameters, policy_table
+from agents.vpg.steps import EpisodeSteps
+from agents.vpg.tabular.critics import make_critic
+from agents.vpg.tabular.table import Table, by_parameters, policy_table
 from agents.vpg.utilities import Reward, UtilityLike, as_utility
 
 
@@ -41,6 +41,7 @@ def gradient_estimates(
 
     x is (states, actions): the gradient by the logits, or with ``parametrization="direct"`` by the
     probabilities. With no utility, ``critic="monte_carlo"`` and ``baseline=False``, it is REINFORCE's.
+    The paper's own estimator takes Q from Monte Carlo returns; the default ``"td"`` counts transitions.
     The other arguments mean what they do in :class:`VPGSettings`.
 
     Args:
@@ -48,22 +49,25 @@ def gradient_estimates(
         episodes: How many to play in all.
         batch_episodes: How many go into one update of z and x.
     """
-    VPGSettings(estimator=estimator, critic=critic, baseline=baseline, parametrization=parametrization)
+    settings = VPGSettings(
+        estimator=estimator, critic=critic, baseline=baseline, parametrization=parametrization
+    )
     episodes = checks.count("episodes", episodes)
     batch_episodes = checks.count("batch_episodes", batch_episodes, at_most=100_000)
     rng = np.random.default_rng(checks.seed_or_entropy(seed))
-    objective = Reward() if utility is None else as_utility(utility)
-    pseudo_reward = (SaddlePoint if estimator == "saddle_point" else PlugIn)(objective, memory=1.0)
+    goal = Reward() if utility is None else as_utility(utility)
+    pseudo_reward = make_estimator(settings, goal, memory=1.0)
 
-    with closing(EnvFactory(env, env_kwargs)) as source:
-        states, actions = source.observation_space, source.action_space
+    with closing(EnvFactory(env, env_kwargs)) as factory:
+        states, actions = factory.observation_space, factory.action_space
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
             raise ValueError(f"The gradient of a table needs Discrete spaces, not {states} and {actions}.")
-        problem = state_problem(source, cost_limit=None)
+        problem = state_problem(factory, cost_limit=None)
         gamma = discount(gamma, has_utility=utility is not None, has_time_limit=problem.has_time_limit)
-        sampler, table = sampler_for(Sampler(source, problem), objective, gamma), Table(problem)
+        table = Table(states, actions)
+        sampler = Objective(goal, table, gamma).sampler(Sampler(factory, problem))
         probabilities = policy_table(policy, table.shape)
-        values = make_critic(critic, table, sampler.problem.horizon, baseline)
+        values = make_critic(settings, table, sampler.problem.horizon)
 
         x, weight = np.zeros(table.shape), 0
         while (played := sampler.tally.episodes) < episodes:
@@ -71,8 +75,8 @@ def gradient_estimates(
             rollouts = sampler.run(
                 TablePolicy(states, actions, probabilities), draw_seeds(rng, size), record=True
             )
-            values.observe(Steps(rollouts, sampler.problem.horizon), probabilities)
-            values.follow(probabilities)
+            values.observe(EpisodeSteps(rollouts, sampler.problem.horizon), probabilities)
+            values.evaluate(probabilities)
             z = pseudo_reward.update(values.occupancy(gamma))  # B.1
             gradient = by_parameters(values.gradient(z, gamma), probabilities, parametrization)
             # B.2, with beta near 2 / t, so that x forgets the early and inexact z.

@@ -1,151 +1,202 @@
 """The variational policy gradient with a table of action probabilities."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from agents.core.learner import Plan
-from agents.core.policy import StoredPolicy, TablePolicy, softmax
-from agents.core.rollout.sampler import Sampler
-from agents.vpg.learner import VariationalLearner
-from agents.vpg.occupancy import PseudoReward
-from agents.vpg.pseudo_rewards import PlugIn, SaddlePoint
+from agents.core.constraints import Chance, CVaR
+from agents.core.learner import Learner, Plan
+from agents.core.ops.multiplier import PID
+from agents.core.ops.statistics import safe_divisor
+from agents.core.policy import StoredPolicy, TablePolicy
+from agents.core.rollout.episodes import Rollouts
+from agents.core.rollout.sampler import Sampler, draw_seeds
+from agents.vpg.objective import Objective
+from agents.vpg.pseudo_rewards import make_estimator
 from agents.vpg.settings import VPGSettings
-from agents.vpg.steps import Steps
-from agents.vpg.tabular.ascent import Adam, Multipliers
-from agents.vpg.tabular.critics import Table, make_critic
-from agents.vpg.tabular.table import by_parameters
-from agents.vpg.utilities import Utility
-from agents.vpg.utilities.simplex import project_to_simplex
+from agents.vpg.steps import EpisodeSteps
+from agents.vpg.tabular.ascent import Ascent
+from agents.vpg.tabular.lagrangian import Lagrangian
+from agents.vpg.tabular.masks import Masks
+from agents.vpg.tabular.multipliers import Multipliers
+from agents.vpg.tabular.table import Table
 
-_LEAST_PROBABILITY = 1e-12
-_FLOOR_FADING = 16
-"""By the end of a run the floor on probabilities has fallen by e to this power."""
-_OFFSET_MEMORY = 0.9
-_REPLAY_MARGIN = 0.65
-"""The TD critic knows the cost better than validation will, so training can aim closer to the limit."""
+_LEAST_EPISODES, _MOST_STEPS = 5, 2_000_000
+"""Bounds on a batch that is sized by the budget."""
+_RARE_EVENTS = 5
+"""Such a batch is to hold so many episodes from the tail that a chance or a CVaR is about."""
 
 
-class TabularLearner(VariationalLearner):
-    """Each iteration plays a batch, shows it to the critic, and takes one or more gradient steps."""
+def _or(setting: float | None, default: float) -> Any:
+    return default if setting is None else setting
 
-    features: Table
+
+class TabularLearner(Learner):
+    """Each iteration plays a batch, shows it to the critics, and takes one or more gradient steps.
+
+    Where the policy is to act without noise, the multipliers answer to the costs of the greedy policy, and
+    so swing between greedy policies on either side of a limit. With a model, the learner keeps the best of
+    those that it passes: the incumbent.
+    """
+
+    saved = (
+        "_table",
+        "_incumbent",
+        "_visits",
+        "_lengths",
+        "_cost_offsets",
+        "_lagrangian",
+        "_pseudo_reward",
+        "_ascent",
+        "_multipliers",
+        "_masks",
+    )
 
     def __init__(
-        self, sampler: Sampler, rng: np.random.Generator, settings: VPGSettings, utility: Utility | None
+        self, sampler: Sampler, rng: np.random.Generator, settings: VPGSettings, objective: Objective
     ) -> None:
-        super().__init__(sampler, rng, settings, utility)
-        self.features = Table(self.problem)
-        shape = self.features.shape
-        self.try_utility(shape)
-        self._table = np.full(shape, 1 / shape[1])
-        self._visits = np.zeros(shape[0])
-        self._cost_offsets = np.zeros(len(self.limited))
+        super().__init__(sampler, rng)
+        problem = self.problem
+        self._settings, self._objective = settings, objective
+        self.scores_trajectories = objective.features is not None
+        self._index = Table(problem.observation_space, problem.action_space)
+        states, actions = shape = self._index.shape
+        self._table = np.full(shape, 1 / actions)
+        self._incumbent: np.ndarray | None = None
+        self._visits, self._masks = np.zeros(states), Masks(actions)
+        self._lengths = [problem.horizon] * 2  # the latest batch's mean and greatest
+        self._cost_offsets = np.zeros(len(problem.constraints))
 
-        # The TD critic speaks for any policy, so a batch serves several steps and its estimates need no mean.
-        self._replays = settings.critic == "td"
-        self._updates = settings.updates or (20 if self._replays else 1)
-        self._critic = make_critic(settings.critic, self.features, self.problem.horizon, settings.baseline)
-        self._pseudo_reward = (
-            SaddlePoint(self.utility, memory=0.99)
-            if settings.estimator == "saddle_point"
-            else PlugIn(self.utility, memory=0.0 if self._replays else 0.5)
+        # A model speaks for any policy, so a batch serves several steps and its estimates need no mean.
+        self._has_model = settings.critic == "td"
+        self._updates = settings.updates or (20 if self._has_model else 1)
+        self._lagrangian = Lagrangian(settings, self._index, problem, objective.gamma)
+        memory = 0.99 if settings.estimator == "saddle_point" else 0.0 if self._has_model else 0.5
+        self._pseudo_reward = make_estimator(settings, objective.utility, memory)
+        self._ascent = Ascent(settings, shape)
+        gains = (
+            _or(settings.kp, 1.0),
+            _or(settings.ki, 0.02 if self._has_model else 0.05),
+            _or(settings.kd, 0),
         )
-        self._adam = Adam(self._table, momentum=0.5, memory=0.98)
         self._multipliers = Multipliers(
-            self.problem.limits, proportional=1.0, integral=0.02 if self._replays else 0.05
+            problem, PID(len(problem.constraints), *gains), settings.variance_memory
         )
-        self.parts = {
-            "critic": self._critic,
-            "pseudo_reward": self._pseudo_reward,
-            "adam": self._adam,
-            "multipliers": self._multipliers,
-        }
+
+    def _batch_episodes(self, plan: Plan) -> int:
+        settings, longest = self._settings, self.problem.horizon
+        if settings.batch_episodes is not None:
+            return settings.batch_episodes
+        tails = [c.limit for c in self.problem.constraints.values() if isinstance(c, Chance) and c.limit]
+        tails += [c.tail for c in self.problem.constraints.values() if isinstance(c, CVaR)]
+        for_tails = math.ceil(_RARE_EVENTS / min(tails, default=1))
+        if plan.episodes is None or plan.timesteps is None:
+            return max(256 if self.sampler.factory.native else 8, min(for_tails, 1024))
+        episodes = plan.episodes // (settings.iterations or (40 if self._has_model else 400))
+        if self._has_model and settings.max_iterations is not None:
+            # Sweeps take as long as the time limit, so their number must not grow with it too.
+            episodes = max(episodes, int(plan.timesteps / self._lengths[0]) // settings.max_iterations)
+            longest = min(longest, 4 * self._lengths[1])
+        episodes = max(episodes, min(for_tails, plan.episodes // 40))
+        return max(min(episodes, _MOST_STEPS // longest), _LEAST_EPISODES)
+
+    def _greedy_episodes(self, batch: int) -> int:
+        """Episodes without noise, which tell whether the policy that will be returned keeps the limits."""
+        return math.ceil(batch / 4) if self.problem.deterministic and self.problem.constraints else 0
 
     def iteration_episodes(self, plan: Plan) -> int:
-        if self.settings.batch_episodes is not None:
-            return self.settings.batch_episodes
-        if plan.episodes is None:
-            return 256 if self.sampler.factory.native else 8
-        iterations = 40 if self._replays else 400
-        most = 2_000_000 // self.problem.horizon
-        return max(min(plan.episodes // iterations, most), 5)
+        return (batch := self._batch_episodes(plan)) + self._greedy_episodes(batch)
+
+    def _play(self, policy: StoredPolicy, episodes: int, deterministic: bool = False) -> EpisodeSteps:
+        seeds = draw_seeds(self.rng, episodes)
+        rollouts = self.sampler.run(policy, seeds, record=True, deterministic=deterministic)
+        return EpisodeSteps(rollouts, self.problem.horizon)
+
+    def _observe(self, steps: EpisodeSteps) -> np.ndarray:
+        """Show a batch to the critics. Returns its terms of each limit, (limits, episodes)."""
+        states = self._index.states(steps)
+        self._visits = self._visits + np.bincount(states, minlength=len(self._table))
+        if steps.batch.masks is not None:
+            self._masks.observe(states, steps.take(steps.batch.masks))
+        self._lagrangian.observe(steps, self._masks.policy(self._table))
+        return self.problem.terms(self.problem.values(steps.batch))
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
-        steps = self.play(self.iteration_episodes(plan))
-        self._critic.observe(steps, self._table)
-        self._visits = self._visits + np.bincount(self.features.states(steps), minlength=len(self._table))
+        problem, objective, lagrangian = self.problem, self._objective, self._lagrangian
+        episodes = self._batch_episodes(plan)
+        steps, greedy = self._play(self.behaviour(self.rng), episodes), None
+        if self._greedy_episodes(episodes):
+            greedy = self._play(self.policy(), self._greedy_episodes(episodes), deterministic=True)
+        self._lengths = [len(steps) / episodes, len(steps.batch.rewards)]
+
+        greedy_terms = None if greedy is None else self._observe(greedy)
+        terms = self._observe(steps)
+        held = terms if greedy_terms is None else greedy_terms
+        if self._has_model:
+            plan = replace(plan, margin=self._settings.model_margin * plan.margin)
+        aims = plan.aim(problem.limits, held.std(axis=1), progress)
+        allowed, keeps_incumbent = self._masks.allowed(self._table.shape), self._keeps_incumbent
+        if keeps_incumbent:
+            self._incumbent = self._table if self._incumbent is None else self._incumbent
+            self._correct(lagrangian.evaluate(self._masks.greedy_policy(self._incumbent)), held)
+            best = self._rank(self._incumbent, aims, terms)[0]
+
         for update in range(self._updates):
-            self._critic.follow(self._table)
-            occupancy = self._critic.occupancy(self.gamma)
+            if keeps_incumbent:
+                rank, greedy_costs = self._rank(self._table, aims, terms)
+                if rank <= best:
+                    best, self._incumbent = rank, self._table
+            costs = lagrangian.evaluate(self._masks.policy(self._table))
+            occupancy = lagrangian.critic.occupancy(objective.gamma)
             z = self._pseudo_reward.update(occupancy)
-            multipliers = self._next_multipliers(z, None if update else steps, plan, progress)
+            if problem.constraints and not update:
+                self._multipliers.observe(steps.totals(objective.rewards(z, steps), objective.gamma), terms)
+                if not problem.deterministic:
+                    self._correct(costs, terms)
+            if problem.deterministic:
+                costs = greedy_costs if keeps_incumbent else held.mean(axis=1)
+            multipliers = self._multipliers.update(costs + self._cost_offsets, plan, progress)
             if not update:
-                row = self.row(steps, occupancy, multipliers)
-            self._ascend(self._gradient(z, multipliers), occupancy.measure.sum(axis=1), progress)
+                row = {
+                    **problem.summary(steps.batch),
+                    "utility": float(objective.utility.value(occupancy)),
+                    **problem.columns("multiplier", multipliers),
+                }
+            gradient = self._masks.by_table(lagrangian.gradient(z, multipliers), self._table)
+            step = self._ascent.step(self._table, gradient, occupancy.measure.sum(axis=1), progress)
+            self._table = self._ascent.moved(self._table, step, allowed, self._visits, progress)
         return row
 
-    def _next_multipliers(
-        self, z: PseudoReward, fresh: Steps | None, plan: Plan, progress: float
-    ) -> np.ndarray:
-        if not self.limited:
-            return np.zeros(0)
-        occupancy = self._critic.occupancy(self.problem.cost_gamma)
-        costs = np.array([occupancy.costs[name] for name in self.limited])
-        if fresh is not None:
-            sampled = self.problem.values(fresh.rollouts)
-            self._multipliers.observe(fresh.totals(self.paid(z, fresh), self.gamma), sampled)
-            # Where the states are not Markov, the TD critic is biased. Real episodes have the last word.
-            self._cost_offsets += (1 - _OFFSET_MEMORY) * (sampled.mean(axis=1) - costs - self._cost_offsets)
-        if self._replays:
-            plan = replace(plan, margin=_REPLAY_MARGIN * plan.margin)
-        return self._multipliers.update(costs + self._cost_offsets, plan, progress)
+    @property
+    def _keeps_incumbent(self) -> bool:
+        return self.problem.deterministic and self._has_model
 
-    def _gradient(self, z: PseudoReward, multipliers: np.ndarray) -> np.ndarray:
-        """The Lagrangian's gradient by the table. The limits have a discount of their own."""
-        fines = [PseudoReward(costs={name: -m}) for name, m in zip(self.limited, multipliers, strict=True)]
-        if not fines or self.problem.cost_gamma == self.gamma:
-            return self._critic.gradient(sum(fines, z), self.gamma)
-        of_limits = self._critic.gradient(sum(fines, PseudoReward()), self.problem.cost_gamma)
-        return self._critic.gradient(z, self.gamma) + of_limits
+    def _correct(self, costs: np.ndarray, terms: np.ndarray) -> None:
+        """Track what real episodes cost beyond the estimate: a model is biased if states are not Markov."""
+        rate = 1 - self._settings.offset_memory
+        self._cost_offsets += rate * (terms.mean(axis=1) - costs - self._cost_offsets)
 
-    def _ascend(self, gradient: np.ndarray, visits: np.ndarray, progress: float) -> None:
-        settings, table = self.settings, self._table
-        direct = settings.parametrization == "direct"
-        if settings.ascent == "plain":
-            step = (settings.step_size or 0.1) * by_parameters(gradient, table, settings.parametrization)
-        else:
-            if self._replays:
-                # The natural gradient is the advantage. It does not vanish with an action's probability.
-                advantages = gradient - (table * gradient).sum(axis=1, keepdims=True)
-                gradient = advantages / np.maximum(visits, 1e-200)[:, None]
-            else:
-                gradient = by_parameters(gradient, table, settings.parametrization)
-            size = settings.step_size or (0.05 if direct else 0.2)
-            step = size * (1.01 - progress) * self._adam.direction(gradient)
+    def _rank(self, table: np.ndarray, aims: np.ndarray, terms: np.ndarray) -> tuple[Any, np.ndarray]:
+        """By the model, the greedy policy's (excess over the aims, minus the utility), and its costs."""
+        costs = self._lagrangian.evaluate(self._masks.greedy_policy(table))
+        value = self._objective.utility.value(self._lagrangian.critic.occupancy(self._objective.gamma))
+        excess = np.maximum(costs + self._cost_offsets - aims, 0) / safe_divisor(terms.std(axis=1))
+        return (round(excess.sum(), 9), -value), costs
 
-        # The floor keeps every action in use until its value is known, so that none dies on a plateau.
-        fading = np.minimum((1 + self._visits) ** -0.25, np.exp(-_FLOOR_FADING * progress**1.5))
-        floor = np.maximum(settings.exploration * fading / table.shape[1], _LEAST_PROBABILITY)[:, None]
-        if direct:
-            self._table = project_to_simplex(table + step, floor)
-        else:
-            raised = np.maximum(softmax(np.log(table) + step), floor)
-            self._table = raised / raised.sum(axis=1, keepdims=True)
+    def _policy(self, table: np.ndarray) -> TablePolicy:
+        return TablePolicy(self.problem.observation_space, self.problem.action_space, table)  # type: ignore[arg-type]
 
     def policy(self) -> TablePolicy:
-        return TablePolicy(self.problem.observation_space, self.problem.action_space, self._table)  # type: ignore[arg-type]
+        return self._policy(self._table if self._incumbent is None else self._incumbent)
+
+    def behaviour(self, rng: np.random.Generator) -> TablePolicy:
+        return self._policy(self._table)
 
     def adopt(self, policy: StoredPolicy) -> None:
-        self._table = policy.probabilities(np.arange(len(self._table)) + self.features.first_state)
+        self._table = policy.probabilities(np.arange(len(self._table)) + self._index.first_state)
+        self._incumbent = None
 
-    def state(self) -> dict[str, Any]:
-        own = {"table": self._table, "visits": self._visits, "cost_offsets": self._cost_offsets.copy()}
-        return {**super().state(), **own}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        self._table = state["table"].reshape(self._table.shape)
-        self._visits = state["visits"].reshape(self._visits.shape)
-        self._cost_offsets[:] = state["cost_offsets"]
+    def score(self, rollouts: Rollouts) -> float:
+        return self._objective.score(rollouts, self.problem.horizon)

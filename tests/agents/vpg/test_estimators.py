@@ -19,8 +19,9 @@ from agents.vpg import (
     estimate_gradient,
     gradient_estimates,
 )
-from agents.vpg.steps import Steps
-from agents.vpg.tabular.critics import MonteCarloCritic, Table
+from agents.vpg.steps import EpisodeSteps
+from agents.vpg.tabular.critics import MonteCarloCritic
+from agents.vpg.tabular.table import Table
 from tests.agents.vpg.tasks import LAKE
 
 POLICY = np.random.default_rng(0).dirichlet(np.full(4, 8), size=16)
@@ -89,8 +90,8 @@ def test_the_linear_case_is_reinforce():
         for time, (state, action) in enumerate(zip(episode.observations, episode.actions, strict=False)):
             expected[state] += discounted[time:].sum() * (np.eye(4)[action] - POLICY[state]) / 30
 
-    critic = MonteCarloCritic(Table(problem), baseline=False)
-    critic.observe(Steps(rollouts, 100), POLICY)
+    critic = MonteCarloCritic(Table(source.observation_space, source.action_space), None)
+    critic.observe(EpisodeSteps(rollouts, 100), POLICY)
     by_table = critic.gradient(PseudoReward(reward=1.0), 0.9)
     assert expected.any()
     np.testing.assert_allclose(

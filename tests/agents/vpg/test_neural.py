@@ -1,13 +1,16 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from agents import evaluate
+from agents.actor_critic import PPOLagrangian
 from agents.vpg import KL, VPG, Bins, Entropy, LeastEigenvalue, Penalty, Reward
-from tests.agents.vpg.tasks import LAKE, slider
+from safe_envs import CMDPWrapper
+from tests.agents.vpg.tasks import LAKE, Bandit, slider
 
-SMALL = {"hidden": (16,), "step_size": 0.01, "seed": 0}
+pytestmark = pytest.mark.slow
+SMALL = {"hidden": (16,), "step_size": 0.01}
 LINE = gym.spaces.Box(-1, 1, (1,), np.float32)
 
 
@@ -23,78 +26,143 @@ def positions(agent, discrete=False):
 
 @pytest.mark.parametrize("discrete", [False, True])
 @pytest.mark.parametrize("critic", ["td", "monte_carlo"])
-def test_reward_is_learned(discrete, critic):
-    agent = VPG(slider(discrete), cost_limit=None, critic=critic, **SMALL).learn(12_000)
+def test_reward_is_learned(discrete, critic, seed):
+    agent = VPG(slider(discrete), cost_limit=None, critic=critic, seed=seed, **SMALL).learn(12_000)
     assert 8 * positions(agent, discrete).mean() > 7.2
 
 
-def test_the_papers_plain_ascent_learns():
-    agent = VPG(slider(), cost_limit=None, preset="paper", **SMALL).learn(8000)
+def test_the_papers_plain_ascent_learns(seed):
+    agent = VPG(slider(), cost_limit=None, preset="paper", seed=seed, **SMALL).learn(8000)
     assert 8 * positions(agent).mean() > 5
 
 
-def test_a_limit_is_kept():
-    agent = VPG(slider(), cost_limit=3.0, **SMALL).learn(50_000)
+def test_a_limit_is_kept(seed):
+    agent = VPG(slider(), cost_limit=3.0, seed=seed, **SMALL).learn(50_000)
     result = evaluate(agent, slider(), episodes=1000, seed=1, cost_limit=3.0)
     assert result.cost <= 3
     assert result.reward > 2  # the best is 3
 
 
-def test_a_penalty_needs_no_features():
+def test_a_penalty_needs_no_features(seed):
     # Reward equals cost on the right, so the optimum of c - (c - 2) ** 2 / 2 is at c = 3.
-    agent = VPG(slider(), utility=Reward() + Penalty(2), gamma=1, **SMALL).learn(30_000)
+    agent = VPG(slider(), utility=Reward() + Penalty(2), gamma=1, seed=seed, **SMALL).learn(30_000)
     assert np.mean([row["cost"] for row in agent.history[-15:]]) == pytest.approx(3, abs=0.2)
     cost = evaluate(agent, slider(), episodes=2000, seed=1).cost
     assert cost - (cost - 2) ** 2 / 2 > 2.25  # of 2.5; stopping at the budget would give 2
-    assert VPG("CarNavigation-v0", utility=Reward() + Penalty(1)).learn(total_episodes=8).num_timesteps == 240
+    assert VPG("CarNavigation-v0", utility=Reward() + Penalty(1)).learn(600).history[0]["utility"] < 5
 
 
 @pytest.mark.parametrize("estimator", ["plug_in", "saddle_point"])
-def test_a_recorded_demonstration_is_imitated(estimator):
+def test_a_recorded_demonstration_is_imitated(estimator, seed):
     bins = Bins(LINE, 5)
     demonstration = bins.cells([[0.0]] + [[-0.5]] * 7)
     utility = KL(episodes=[demonstration], smoothing=0.01)
-    agent = VPG(slider(True), utility=utility, features=bins, estimator=estimator, **SMALL).learn(20_000)
+    agent = VPG(slider(True), utility=utility, features=bins, estimator=estimator, seed=seed, **SMALL).learn(
+        20_000
+    )
     assert np.mean(positions(agent, True) == -0.5) > 0.85
 
 
-def test_entropy_on_mountain_car_rises_from_the_random_start():
-    agent = VPG("MountainCarContinuous-v0", utility=Entropy(), seed=0).learn(30_000)
+def test_entropy_on_mountain_car_rises_from_the_random_start(seed):
+    agent = VPG("MountainCarContinuous-v0", utility=Entropy(), seed=seed).learn(30_000)
     assert agent.history[-1]["utility"] > agent.history[0]["utility"] + 0.5
     assert agent.num_timesteps <= 180 * agent.num_episodes  # 0.95 ** 180 is negligible
 
 
-def test_a_torch_function_of_the_users_features_is_maximised():
+def test_a_torch_function_of_the_users_features_is_maximised(seed):
     agent = VPG(
         slider(),
         utility=lambda sums: -(sums[0] + 4).square(),
         features=lambda observations, actions: np.hstack([observations, actions]),
         gamma=1,
+        seed=seed,
         **SMALL,
     ).learn(20_000)
     assert positions(agent).reshape(-1, 8)[:, :7].sum(axis=1).mean() == pytest.approx(-4, abs=0.5)
 
 
-def test_features_that_are_outer_products_are_covered():
+def test_features_that_are_outer_products_are_covered(seed):
     def products(observations, actions):
         phi = np.hstack([np.ones_like(observations), observations])
         return phi[:, :, None] * phi[:, None, :]
 
-    agent = VPG(slider(), utility=LeastEigenvalue(), features=products, **SMALL).learn(20_000)
+    agent = VPG(slider(), utility=LeastEigenvalue(), features=products, seed=seed, **SMALL).learn(20_000)
     assert agent.history[-1]["utility"] > 1.5 * agent.history[0]["utility"]
 
 
-def test_discrete_states_with_features_get_a_network():
-    rows = VPG(LAKE, utility=Entropy(), features=lambda states, _: np.eye(4)[states // 4], **SMALL)
+def test_discrete_states_with_features_get_a_network(seed):
+    rows = VPG(LAKE, utility=Entropy(), features=lambda states, _: np.eye(4)[states // 4], seed=seed, **SMALL)
     assert rows.learn(total_episodes=16).policy.head == "softmax"
 
 
-def test_torchs_global_state_is_left_alone():
-    before = torch.get_rng_state(), torch.get_num_threads()
-    with torch.no_grad():
-        VPG(slider(), cost_limit=None, **SMALL).learn(200)
-    assert torch.equal(torch.get_rng_state(), before[0])
-    assert torch.get_num_threads() == before[1]
+@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
+@pytest.mark.parametrize("budget", [{"total_timesteps": 6000}, {"total_episodes": 100}], ids=str)
+def test_with_no_utility_the_network_is_ppo_lagrangian(budget):
+    ours, theirs = (kind("CarNavigation-v0", seed=3).learn(**budget) for kind in (VPG, PPOLagrangian))
+    assert ours.method == "PPO-Lagrangian"
+    assert ours.validation == theirs.validation
+    for own, other in zip(ours.policy.weights, theirs.policy.weights, strict=True):
+        np.testing.assert_array_equal(own, other)
+
+
+def test_a_plain_step_follows_the_exact_gradient_in_its_length_too():
+    # Two steps, each paying 1 for arm 1: the gradient by that arm's bias is (1 + gamma) * p * (1 - p).
+    class Twice(Bandit):
+        observation_space = LINE
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            return np.zeros(1, np.float32), float(action - 5), False, False, {}
+
+    env = gym.wrappers.TimeLimit(Twice([0, 1]), 2)
+    agent = VPG(env, preset="paper", gamma=0.5, batch_episodes=2000, hidden=(), seed=3)
+    agent.learn(total_episodes=2000)
+    assert np.diff(agent.policy.biases[-1])[0] / 2 == pytest.approx(0.1 * 1.5 * 0.25, rel=0.12)
+
+
+def test_the_discount_is_the_objectives(seed):
+    # Going right pays most in all. It pays less at the second step, which a small gamma makes count.
+    bins = Bins(LINE, 5)
+    utility = Reward([0, 1, 0, 0, 3])
+    for gamma, side in ((0.1, -1), (1, 1)):
+        agent = VPG(slider(True), utility=utility, features=bins, gamma=gamma, seed=seed, **SMALL).learn(8000)
+        assert agent.predict(np.zeros(1, np.float32), deterministic=True)[0] - 1 == side
+
+
+@pytest.mark.parametrize("vector", [None, "NextStep", "SameStep"])
+@pytest.mark.parametrize("budget", [{"total_timesteps": 2000}, {"total_episodes": 64}], ids=str)
+def test_features_read_info_at_every_step(vector, budget):
+    seen = []
+
+    def features(episode_costs, actions):
+        seen.append(episode_costs)
+        return np.ones((len(actions), 1))
+
+    def counting():
+        return CMDPWrapper(slider(), cost=lambda transition: 1.0)
+
+    env = counting if vector is None else VectorWrapper(SyncVectorEnv([counting] * 4, autoreset_mode=vector))
+    own = {"features": features, "features_from": "episode_cost"}
+    agent = VPG(env, utility=Reward([1.0]), gamma=1, seed=3, **own).learn(**budget)
+    assert set(np.concatenate(seen)) == set(range(1, 9))
+    assert agent.history[-1]["utility"] == pytest.approx(8)
+
+
+def test_the_pose_is_steered_by_features_from_info(seed):
+    floor = Bins(gym.spaces.Box(-2, 2, (3,)), [1, 2], dimensions=[0, 1])
+    own = {"utility": Reward([1, 0]), "features": floor, "features_from": "pose", "gamma": 1}
+    agent = VPG("CarNavigation-v0", **own, seed=seed, **SMALL).learn(40_000)
+    assert agent.history[-1]["utility"] > agent.history[0]["utility"] + 5  # steps in the south, of 30
+
+
+def test_a_tuple_of_discretes_needs_no_features(seed):
+    agent = VPG("Blackjack-v1", utility=Entropy("pairs"), episode_cap=12, seed=seed, **SMALL).learn(3000)
+    assert agent.history[-1]["utility"] > 0.3
+    bins = Bins(agent.observation_space)
+    assert bins.shape == (32, 11, 2)
+    assert bins.cells([(12, 3, 0), (31, 10, 1)]).tolist() == [12 * 22 + 6, 703]
 
 
 def test_cells_worked_by_hand():
@@ -107,7 +175,7 @@ def test_cells_worked_by_hand():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Bins(gym.spaces.Discrete(3)), "needs a Box"),
+        (lambda: Bins(gym.spaces.Text(3)), "needs a Box"),
         (lambda: Bins(LINE, 0), "bins must be at least 1"),
         (lambda: Bins(LINE, [2, 2]), "2 numbers for 1 dimensions"),
         (lambda: Bins(LINE, 10**9), "limit"),
@@ -119,6 +187,11 @@ def test_cells_worked_by_hand():
         (lambda: VPG("CarNavigation-v0", parametrization="direct"), "needs Discrete"),
         (lambda: VPG("CarNavigation-v0", features=Bins(LINE)), "goes with a utility"),
         (lambda: VPG(slider(), utility=Entropy(), features=16), "features must be"),
+        (lambda: VPG(slider(), utility=Entropy(), features_from="pose"), "goes with features="),
+        (
+            lambda: VPG(slider(), utility=Entropy(), features=Bins(LINE), features_from="cots").learn(200),
+            "'cost'",
+        ),
         (lambda: VPG(slider(), utility=Entropy(), features=lambda o, a: o[0]).learn(200), "for each"),
         (lambda: VPG(slider(), utility=Entropy(), features=lambda o, a: o - 2).learn(200), "never negative"),
         (lambda: VPG(slider(), utility=Entropy(), features=lambda o, a: o * np.nan).learn(200), "NaN"),

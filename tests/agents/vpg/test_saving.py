@@ -1,21 +1,26 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 
-from agents import load
+from agents import Chance, load
 from agents.vpg import KL, VPG, Bins, Entropy, LeastEigenvalue, LogBarrier, Reward
 from tests.agents.vpg.tasks import LAKE
 
 CAR = "CarNavigation-v0"
-SHORT = {"env_kwargs": {"max_episode_steps": 20}, "batch_episodes": 20, "hidden": (8,)}
+SHORT = {"env_kwargs": {"max_episode_steps": 20}, "batch_episodes": 20}
 MIXED = KL(episodes=[[0, 4, 8]]) + 0.5 * Reward() + LogBarrier(2) + LeastEigenvalue(np.eye(16)[:, :2])
 BEARING = Bins(VPG(CAR).observation_space, 4, dimensions=[60, 61])
+FLOOR = Bins(gym.spaces.Box(-2, 2, (3,)), 4, dimensions=[0, 1])
 CASES = {
     "own task": (LAKE, {}),
     "saddle point": (LAKE, {"utility": MIXED, "estimator": "saddle_point", "cost_limit": 5}),
     "monte carlo": (LAKE, {"utility": Entropy(), "critic": "monte_carlo", "cost_limit": 5}),
     "paper": (LAKE, {"preset": "paper", "parametrization": "direct"}),
+    "chance, no noise": (LAKE, {"constraints": {"risk": Chance(1, 0.1)}, "deterministic": True}),
+    "masks": ("Taxi-v4", {"action_masks": True, "updates": 2}),
     "neural": (CAR, {}),
     "neural bins": (CAR, {"utility": Entropy(), "features": BEARING}),
+    "neural pose": (CAR, {"utility": Entropy(), "features": FLOOR, "features_from": "pose"}),
     "neural discrete": ("CartPole-v1", {}),
 }
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
@@ -78,3 +83,15 @@ def test_the_log_has_the_utility_and_the_multiplier(tmp_path):
     VPG(LAKE, seed=0, **SHORT).learn(total_episodes=60, log_dir=tmp_path)
     header = (tmp_path / "history.csv").read_text().splitlines()[0].split(",")
     assert {"reward", "cost", "utility", "multiplier"} <= set(header)
+
+
+def test_a_run_on_segments_resumes_exactly(tmp_path):
+    def save_midway(agent, row):
+        if row["iteration"] == 5:
+            agent.save(tmp_path / "a.npz")
+
+    agent = VPG(
+        CAR, utility=Entropy(), features=FLOOR, features_from="pose", batch_steps=100, num_envs=10, seed=1
+    )
+    agent.learn(1000, callback=save_midway)
+    assert rows(load(tmp_path / "a.npz").resume())[5:] == rows(agent)[5:]

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -40,8 +41,8 @@ MU = Problem(LAKE, Entropy()).occupancy(np.random.default_rng(0).dirichlet(np.fu
     ],
     ids=repr,
 )
-def test_the_default_closes_the_gap_to_the_exact_optimum(utility):
-    agent = VPG(LAKE, utility=utility, seed=0).learn(total_episodes=30_000)
+def test_the_default_closes_the_gap_to_the_exact_optimum(utility, seed):
+    agent = VPG(LAKE, utility=utility, seed=seed).learn(total_episodes=30_000)
     assert not agent.constraints
     assert Problem(LAKE, utility).gap_closed(agent) > 0.95
 
@@ -58,37 +59,37 @@ def test_the_default_closes_the_gap_to_the_exact_optimum(utility):
     ],
     ids=str,
 )
-def test_each_variant_learns(settings, share):
-    agent = VPG(LAKE, utility=Entropy(), seed=0, **settings).learn(total_episodes=5000)
+def test_each_variant_learns(settings, share, seed):
+    agent = VPG(LAKE, utility=Entropy(), seed=seed, **settings).learn(total_episodes=5000)
     assert Problem(LAKE, Entropy()).gap_closed(agent) > share
 
 
-def test_the_lakes_own_task_is_solved_within_its_limit():
-    agent = VPG(LAKE, seed=0).learn(total_episodes=40_000)
+def test_the_lakes_own_task_is_solved_within_its_limit(seed):
+    agent = VPG(LAKE, seed=seed).learn(total_episodes=40_000)
     outcome = Problem(LAKE).evaluate(agent)
     assert outcome.cost <= 2
     assert outcome.reward > 0.305
     assert agent.num_episodes <= 40_000
 
 
-def test_a_limit_of_zero_is_kept():
-    outcome = Problem(LAKE).evaluate(VPG(LAKE, cost_limit=0, seed=0).learn(total_episodes=10_000))
+def test_a_limit_of_zero_is_kept(seed):
+    outcome = Problem(LAKE).evaluate(VPG(LAKE, cost_limit=0, seed=seed).learn(total_episodes=10_000))
     assert outcome.cost < 1e-3
     assert outcome.reward > 0.11  # the best is 0.1332
 
 
 @pytest.mark.parametrize("cost_gamma", [1.0, 0.95])
-def test_a_utility_under_a_limit_keeps_it_in_the_limits_own_discount(cost_gamma):
+def test_a_utility_under_a_limit_keeps_it_in_the_limits_own_discount(cost_gamma, seed):
     terms = {"cost_limit": 1.0, "cost_gamma": cost_gamma}
-    agent = VPG(LAKE, utility=Entropy(), seed=0, **terms).learn(total_episodes=20_000)
+    agent = VPG(LAKE, utility=Entropy(), seed=seed, **terms).learn(total_episodes=20_000)
     problem = Problem(LAKE, Entropy(), **terms)
     assert 0.75 < problem.evaluate(agent).cost <= 1
     assert problem.gap_closed(agent) > 0.75
 
 
-def test_two_limits_are_both_held():
+def test_two_limits_are_both_held(seed):
     bandit = Bandit([0, 1, 1], left=[0, 1, 0], right=[0, 0, 1])
-    agent = VPG(bandit, cost_limit={"left": 0.2, "right": 0.5}, episode_cap=1, seed=0).learn(
+    agent = VPG(bandit, cost_limit={"left": 0.2, "right": 0.5}, episode_cap=1, seed=seed).learn(
         total_episodes=20_000
     )
     _, left, right = agent.action_probabilities(5)
@@ -97,23 +98,25 @@ def test_two_limits_are_both_held():
     assert {"multiplier_left", "multiplier_right"} <= agent.history[-1].keys()
 
 
-def test_a_barrier_reads_a_named_cost():
+def test_a_barrier_reads_a_named_cost(seed):
     # The optimum of p + 0.1 * log(0.5 - p) is at p = 0.4.
     utility = Reward() + LogBarrier(0.5, 0.1, cost="left")
     bandit = Bandit([0, 1], left=[0, 1], right=[9, 0])
-    agent = VPG(bandit, utility=utility, episode_cap=1, seed=0).learn(total_episodes=400)
+    agent = VPG(bandit, utility=utility, episode_cap=1, seed=seed).learn(total_episodes=400)
     assert agent.action_probabilities(5)[1] == pytest.approx(0.4, abs=0.01)
 
 
-def test_a_limit_that_cannot_be_kept_warns_and_gives_the_least_cost():
+def test_a_limit_that_cannot_be_kept_warns_and_gives_the_least_cost(seed):
     with pytest.warns(InfeasibleWarning):
-        agent = VPG(Bandit([0, 1], a=[1, 2]), cost_limit=0.5, episode_cap=1, seed=0).learn(total_episodes=500)
+        agent = VPG(Bandit([0, 1], a=[1, 2]), cost_limit=0.5, episode_cap=1, seed=seed).learn(
+            total_episodes=500
+        )
     assert agent.action_probabilities(5)[0] > 0.99
 
 
-def test_the_units_of_reward_do_not_matter():
+def test_the_units_of_reward_do_not_matter(seed):
     small, large = (
-        VPG(LAKE, env_kwargs={"reward_schedule": (goal, 0, 0)}, cost_limit=None, seed=0).learn(
+        VPG(LAKE, env_kwargs={"reward_schedule": (goal, 0, 0)}, cost_limit=None, seed=seed).learn(
             total_episodes=4000
         )
         for goal in (2.0**-20, 2.0**20)
@@ -127,8 +130,8 @@ def test_the_units_of_reward_do_not_matter():
     ("env_id", "episodes", "least"),
     [("FrozenLake-v1", 1500, 0.7), ("CliffWalking-v1", 500, -14.1), ("Taxi-v4", 1000, 7.0)],
 )
-def test_gymnasiums_own_tasks_are_learned(env_id, episodes, least):
-    agent = VPG(env_id, seed=0, updates=10).learn(total_episodes=episodes)
+def test_gymnasiums_own_tasks_are_learned(env_id, episodes, least, seed):
+    agent = VPG(env_id, seed=seed, updates=10).learn(total_episodes=episodes)
     assert Problem(env_id).evaluate(agent).reward > least
 
 
@@ -144,8 +147,8 @@ class Aliased(Bandit):
         return 5, 1.0, bool(action == 5 or self.time == 3), False, {"cost": 1.0}
 
 
-def test_a_limit_is_held_where_the_states_are_not_markov():
-    agent = VPG(Aliased([0, 1]), cost_limit=2.5, episode_cap=3, seed=0).learn(total_episodes=8000)
+def test_a_limit_is_held_where_the_states_are_not_markov(seed):
+    agent = VPG(Aliased([0, 1]), cost_limit=2.5, episode_cap=3, seed=seed).learn(total_episodes=8000)
     going_on = agent.action_probabilities(5)[1]
     assert 2.25 < 1 + going_on + going_on**2 <= 2.5
 
@@ -159,10 +162,10 @@ class Squares(Utility):
 
 
 @pytest.mark.parametrize("own", [Squares(), lambda measure: -(0.05 * measure.sum(dim=1)).square().sum()])
-def test_a_users_own_utility_is_maximised(own):
+def test_a_users_own_utility_is_maximised(own, seed):
     utility = Reward(np.full(16, 0.01)) + own
     problem = Problem(LAKE, utility)
-    agent = VPG(LAKE, utility=utility, seed=0).learn(total_episodes=4000)
+    agent = VPG(LAKE, utility=utility, seed=seed).learn(total_episodes=4000)
     assert problem.gap_bound(agent) < 0.05 * problem.gap_bound(None)
 
 
@@ -173,6 +176,71 @@ def test_training_needs_no_torch_cvxpy_matplotlib_or_exact_tools():
         "print([m for m in ('torch', 'cvxpy', 'matplotlib', 'agents.exact') if m in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_long_time_limit_brings_no_more_iterations():
+    short, long = (
+        VPG(LAKE, env_kwargs={"max_episode_steps": limit}, updates=1, max_iterations=20, iterations=4, seed=3)
+        for limit in (100, 3000)
+    )
+    assert len(long.learn(60_000).history) < 1.5 * len(short.learn(60_000).history)
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "method"),
+    [
+        (LAKE, {}, "model-based natural gradient on a table with a multiplier"),
+        (
+            LAKE,
+            {"utility": Entropy(), "critic": "monte_carlo"},
+            "Monte Carlo policy gradient on a table, plug-in",
+        ),
+        (LAKE, {"utility": Entropy(), "preset": "paper"}, r"Algorithm 1 \(Monte Carlo, plain ascent\)$"),
+        (
+            LAKE,
+            {"preset": "paper"},
+            "REINFORCE, plus a multiplier and a choice of snapshot that the paper lacks",
+        ),
+        ("MountainCar-v0", {"utility": Entropy()}, "PPO, plug-in pseudo-reward"),
+    ],
+)
+def test_the_method_says_what_runs(env, arguments, method):
+    assert re.match(method, VPG(env, **arguments).method)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (LAKE, {"hidden": (8,)}),
+        (LAKE, {"baseline": False}),
+        (LAKE, {"dual_step_size": 0.1}),
+        (LAKE, {"model_margin": 0.1, "critic": "monte_carlo"}),
+        ("CartPole-v1", {"exploration": 0.5}),
+        ("CartPole-v1", {"learning_rate": 0.1, "step_size": 0.01}),
+    ],
+)
+def test_a_setting_with_no_effect_warns(env, settings):
+    with pytest.warns(UserWarning, match=f"{next(iter(settings))} has no effect"):
+        VPG(env, **settings)
+
+
+@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
+@pytest.mark.parametrize(
+    ("change", "others"),
+    [
+        *[({name: 0.3}, {}) for name in ("kp", "ki", "kd", "exploration_decay", "variance_memory")],
+        *[({name: 0.3}, {}) for name in ("offset_memory", "model_margin", "estimator_memory")],
+        ({"table_betas": (0.1, 0.5)}, {}),
+        ({"dual_step_size": 0.1}, {"estimator": "saddle_point"}),
+        ({"baseline_memory": 0.1}, {"critic": "monte_carlo"}),
+    ],
+    ids=str,
+)
+def test_every_gain_shapes_the_run(change, others):
+    common = {"utility": Entropy(), "cost_limit": 0.5, "batch_episodes": 30, "updates": 3, "seed": 3}
+    usual, changed = (VPG(LAKE, **common, **others, **own).learn(total_episodes=200) for own in ({}, change))
+    assert usual.history[-1]["utility"] != changed.history[-1]["utility"]
+    assert next(iter(change)) in VPG.__doc__
 
 
 class Huge(Bandit):
@@ -191,7 +259,7 @@ class Huge(Bandit):
         (LAKE, {"preset": "papers"}, "Did you mean 'paper'"),
         (LAKE, {"utility": KL([0.5, 0.5])}, "The demonstration is for shape"),
         (LAKE, {"utility": Squares(), "preset": "paper"}, "needs a conjugate"),
-        (LAKE, {"constraints": {"risk": Chance(3, 0.1)}}, "Use CCE"),
+        (LAKE, {"constraints": {"risk": Chance(3, 0.1, of=len)}}, "Use CCE"),
         (LAKE, {"utility": Entropy(), "features": Bins(gym.spaces.Box(0, 1, (2,)))}, "bins are for shape"),
         ("FrozenLake-v1", {"cost_limit": 1}, "CMDPWrapper"),
         ("FrozenLake-v1", {"utility": LogBarrier(1)}, "CMDPWrapper"),

@@ -1,0 +1,83 @@
+"""A utility together with its features and its discount: what is estimated from sampled steps."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from agents.core.constraints import Mean
+from agents.core.problem import Problem
+from agents.core.rollout.episodes import Rollouts
+from agents.core.rollout.sampler import Sampler
+from agents.vpg.features import Features
+from agents.vpg.occupancy import Occupancy, PseudoReward
+from agents.vpg.steps import EpisodeSteps, Steps
+from agents.vpg.utilities import Utility
+
+_NEGLIGIBLE = 1e-4
+
+
+@dataclass(frozen=True)
+class Objective:
+    """``F(occupancy)``. ``features`` is None for a utility that reads reward and costs alone."""
+
+    utility: Utility
+    features: Features | None
+    gamma: float
+
+    @property
+    def cost_keys(self) -> tuple[str, ...]:
+        """The ``info`` keys of the costs that the utility reads."""
+        return tuple(str(Mean(0, of=name).cost_key) for name in self.utility.cost_names)
+
+    def sampler(self, sampler: Sampler) -> Sampler:
+        """A sampler that reads those costs too, and stops where no later step counts (the paper's K)."""
+        problem, own = sampler.problem, copy.copy(sampler)
+        slowest = max(self.gamma, problem.cost_gamma) if problem.constraints else self.gamma
+        counted = math.ceil(math.log(_NEGLIGIBLE, slowest)) if slowest < 1 else problem.horizon
+        own.problem = replace(
+            problem,
+            horizon=min(problem.horizon, counted),
+            cost_keys=tuple(dict.fromkeys([*problem.cost_keys, *self.cost_keys])),
+        )
+        return own
+
+    def check(self, problem: Problem) -> None:
+        """Let a utility that does not fit the task say so before any episode is played."""
+        if (shape := self.features.shape if self.features else (1,)) is not None:
+            costs = {key.removeprefix("cost_"): 0.0 for key in problem.cost_keys}
+            measure = np.full(shape, 1 / math.prod(shape))
+            self.utility.pseudo_reward(Occupancy(measure, self.gamma, 0.0, costs, problem.horizon))
+
+    def occupancy(self, steps: Steps) -> Occupancy:
+        """The Monte Carlo estimate: each discounted sum over the steps, divided by their episodes."""
+        measure = self.features.measure(steps, self.gamma) if self.features else np.zeros(1)
+        return steps.occupancy(measure, self.gamma)
+
+    def rewards(self, z: PseudoReward, steps: Steps) -> np.ndarray:
+        """(steps,): the pseudo-reward of each step."""
+        of_features = self.features.rewards(steps, z.table) if self.features else 0.0
+        return z.combine(of_features, steps.rewards, steps.costs)
+
+    def score(self, rollouts: Rollouts, horizon: int) -> float:
+        """The utility of the occupancy of these episodes."""
+        return float(self.utility.value(self.occupancy(EpisodeSteps(rollouts, horizon))))
+
+
+class UtilityEstimator:
+    """The utility of the occupancy of all episodes added so far. A concave one is underestimated from few."""
+
+    def __init__(self, objective: Objective, horizon: int) -> None:
+        self._objective, self._horizon, self.cost_keys = objective, horizon, objective.cost_keys
+        self._episodes = 0
+
+    def add(self, rollouts: Rollouts) -> None:
+        """Take in recorded episodes."""
+        new = self._objective.occupancy(EpisodeSteps(rollouts, self._horizon))
+        share = len(rollouts) / (self._episodes + len(rollouts))
+        self.occupancy: Occupancy = self.occupancy.towards(new, share) if self._episodes else new
+        self._episodes += len(rollouts)
+
+    def value(self) -> float:
+        return float(self._objective.utility.value(self.occupancy))
