@@ -57,7 +57,7 @@ def exactly(constraint, table, gamma=1.0):
         (Chance(0, 0.1), 1),
         (Chance(-0.5, 0.1), 1),
         (CVaR(0.4, 5), 1),
-        (CVaR(0.4, 5), 0.5),
+        (CVaR(0.4, 2.6), 0.5),
     ],
     ids=str,
 )
@@ -135,7 +135,14 @@ class Doors(Bandit):
     ids=str,
 )
 def test_the_best_open_door_is_taken(settings, seed):
-    agent = VPG(Doors([-3, -2, 5, -1]), action_masks=True, episode_cap=1, seed=seed, **settings)
+    agent = VPG(
+        Doors([-3, -2, 5, -1], a=[0] * 4),
+        cost_limit=None,
+        action_masks=True,
+        episode_cap=1,
+        seed=seed,
+        **settings,
+    )
     policy = agent.learn(total_episodes=1000).policy
     chances = policy.probabilities(np.full(2, 5), np.array([[1, 1, 0, 1], [1, 1, 0, 0]], dtype=bool))
     assert chances[0].argmax() == 3

@@ -180,7 +180,15 @@ def test_training_needs_no_torch_cvxpy_matplotlib_or_exact_tools():
 
 def test_a_long_time_limit_brings_no_more_iterations():
     short, long = (
-        VPG(LAKE, env_kwargs={"max_episode_steps": limit}, updates=1, max_iterations=20, iterations=4, seed=3)
+        VPG(
+            LAKE,
+            env_kwargs={"max_episode_steps": limit},
+            cost_limit=None,
+            updates=1,
+            max_iterations=20,
+            iterations=4,
+            seed=3,
+        )
         for limit in (100, 3000)
     )
     assert len(long.learn(60_000).history) < 1.5 * len(short.learn(60_000).history)
