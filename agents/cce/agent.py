@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from agents.cce import version1
 from agents.cce.learners import EliteLearner, PairLearner
-from agents.cce.settings import PRESETS, CCESettings
+from agents.cce.settings import METHODS, PRESETS, CCESettings
 from agents.core.agent import Agent
 from agents.core.constraints import EpisodeFunction
 from agents.core.learner import Learner
@@ -16,9 +17,15 @@ from agents.core.rollout.sampler import Sampler
 class CCE(Agent):
     """The constrained cross-entropy method: a search over policies that needs no gradient.
 
+    The default is the elite rule of Wen and Topcu (2018), applied to estimates from mirrored pairs.
+
+    >>> agent = CCE("CostlyFrozenLake-v0", cost_limit=None, seed=0).learn(total_episodes=100)
+    >>> agent.method
+    'constrained cross-entropy on mirrored pairs'
+
     Args:
-        env: As for every :class:`Agent`, whose other arguments it takes, with :class:`CCESettings`.
-            ``preset="paper"`` is the algorithm of Wen and Topcu (2018).
+        env: As for every :class:`Agent`, whose other arguments it takes, with the settings below.
+            ``preset="paper"`` is the paper's Algorithm 1, unaided.
         objective: A function of a :class:`Trajectory`, whose mean is maximised. By default the total reward.
     """
 
@@ -36,6 +43,16 @@ class CCE(Agent):
         self._objective, self._has_objective = objective, objective is not None
         super().__init__(env, **arguments)
 
+    @property
+    def method(self) -> str:
+        """What the chosen update is called in reports."""
+        return METHODS[self.settings.update]
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        if version == 1:
+            version1.migrate(stored)
+
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
         if self._has_objective and self._objective is None:
             raise ValueError(
@@ -45,7 +62,7 @@ class CCE(Agent):
             raise TypeError(f"objective must be a function of a trajectory, not {self._objective!r}.")
         if self._has_objective and self.settings.gamma != 1:
             raise ValueError("gamma discounts the default objective only. Discount inside your own instead.")
-        learner = PairLearner if self.settings.update == "pairs" else EliteLearner
+        learner = EliteLearner if self.settings.update == "elites" else PairLearner
         return learner(sampler, rng, self.settings, self._objective)
 
     def _own_arguments(self) -> dict[str, Any]:

@@ -30,18 +30,24 @@ def _least(values: np.ndarray, places: int, epsilon: float) -> tuple[np.ndarray,
     return np.where(better, 1.0, share * at_most(values, quantile, epsilon)), tied
 
 
-def elite_weights(objective: np.ndarray, excess: np.ndarray, fraction: float, epsilon: float) -> np.ndarray:
-    """The weights G * S of equation 3, summing to 1. ``objective`` is positive; ``excess`` is H - d."""
+def elite_weights(
+    objective: np.ndarray, excess: np.ndarray, fraction: float, epsilon: float, *, equal: bool = False
+) -> np.ndarray:
+    """The weights G * S of equation 3, or with ``equal`` S alone, summing to 1.
+
+    ``objective`` is G, which is positive, and ``excess`` is H - d. Both are (samples,).
+    """
+    size = np.ones_like(objective) if equal else objective
     places = math.ceil(round(fraction * len(objective), 9))
 
     # Too few samples are feasible: the least violating lead. Samples that tie share their weight equally,
     # since breaking a tie by G would walk towards reward while no sample meets the demand.
     safest, tied = _least(excess, places, epsilon)
-    seeking = safest * np.where(tied, objective[tied].mean(), objective)
+    seeking = safest * np.where(tied, size[tied].mean(), size)
 
     # Otherwise the best by U = G * [H <= d] lead.
     feasible = at_most(excess, 0.0, epsilon)
-    improving = objective * feasible * _least(-objective * feasible, places, epsilon)[0]
+    improving = size * feasible * _least(-objective * feasible, places, epsilon)[0]
 
     enough_feasible = at_most(excess[tied][0], 0.0, epsilon)
     weights = (1 - enough_feasible) * seeking + enough_feasible * improving

@@ -1,31 +1,41 @@
 """Families of policies: from a vector of parameters, or a matrix of them, to a policy, and back."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete, flatdim
+from gymnasium.spaces import Discrete, flatdim, flatten_space
 
-from agents.cce.settings import CCESettings
+from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
 from agents.core import spaces
-from agents.core.policy import NetworkPolicy, TablePolicy, softmax
+from agents.core.ops.layout import MLPLayout
+from agents.core.ops.statistics import RunningMoments
+from agents.core.policy import NetworkPolicy, TablePolicy, action_layout, softmax
 from agents.core.problem import Problem
 from agents.core.rollout.episodes import Rollouts
 
 MAX_ENTRIES = 2**27
 """The largest population times the number of parameters."""
+MAX_TABLE_ENTRIES = 2**23
+"""The same for a table. An iteration draws every entry, and its episodes read only a few of them."""
 # Wide enough that samples are nearly deterministic at first: near-uniform ones rarely meet a sparse reward.
 _LOGIT_UNIT = 4.0
+_INPUT_CLIP = 10.0
+_ROWS_OBSERVED = 4096
 
 
 class Tables:
     """A logit for each state and action."""
+
+    moments = None
 
     def __init__(self, problem: Problem, settings: CCESettings) -> None:
         self._spaces: Any = problem.observation_space, problem.action_space
         self._shape = flatdim(problem.observation_space), flatdim(problem.action_space)
         self._stochastic = settings.stochastic is not False
         self.size = int(np.prod(self._shape))
+
+    def initial(self, rng: np.random.Generator) -> np.ndarray:
+        return np.zeros(self.size)
 
     def policy(self, parameters: np.ndarray) -> TablePolicy:
         logits = _LOGIT_UNIT * parameters.reshape(*parameters.shape[:-1], *self._shape).astype(float)
@@ -36,71 +46,104 @@ class Tables:
         logits = np.log(np.maximum(policy.table, 1e-12)) / _LOGIT_UNIT if self._stochastic else policy.table
         return (logits - logits.mean(axis=1, keepdims=True)).ravel()
 
+    def observe(self, rollouts: Rollouts) -> None:
+        """A table has no inputs to standardise."""
+
 
 class Networks:
-    """Perceptrons of one shape.
+    """Perceptrons of one shape. A layer's weights and biases are its parameters over ``sqrt(fan_in)``.
 
     Attributes:
-        moments: With normalisation, the count, sum and sum of squares of each input so far, (3, inputs).
+        moments: Of the features so far, or None if none of them is standardised.
     """
 
     def __init__(self, problem: Problem, settings: CCESettings) -> None:
-        self._problem, self._activation = problem, settings.activation
-        if isinstance(problem.action_space, Discrete):
-            self._head = "softmax" if settings.stochastic else "argmax"
-        elif settings.stochastic:
+        self._problem, self._settings = problem, settings
+        actions = action_layout(problem.action_space)
+        if settings.stochastic and not actions.sizes:
             raise ValueError("stochastic=True needs Discrete actions; with Box actions CCE is deterministic.")
-        else:
-            self._head = "tanh"
-        widths = [flatdim(problem.observation_space), *settings.hidden, flatdim(problem.action_space)]
-        self._layers = list(pairwise(widths))
-        self.size = sum((inputs + 1) * outputs for inputs, outputs in self._layers)
-        self.moments = np.zeros((3, widths[0])) if settings.normalize_observations else None
+        self._head = actions.head(sampling=bool(settings.stochastic))
+        features: Any = flatten_space(problem.observation_space)
+        self._layout = MLPLayout([len(features.low), *settings.hidden, actions.outputs])
+        self.size, shapes = self._layout.size, self._layout.shapes
+        self._units = np.concatenate([np.full((n + 1) * m, n**-0.5, dtype=np.float32) for n, m in shapes])
+
+        has_unit_range = (features.high == 1) & np.isin(features.low, (0, -1))
+        wanted = settings.normalize_observations
+        self._standardised = ~has_unit_range if wanted is None else np.full(len(features.low), wanted)
+        self.moments = RunningMoments(len(features.low)) if self._standardised.any() else None
+        self._legacy = "variance" in settings.legacy_rules
+        self._dtype = np.float32 if self._legacy else spaces.feature_dtype(problem.observation_space)
+
+    def initial(self, rng: np.random.Generator) -> np.ndarray:
+        """Random hidden layers and a last layer of zeros.
+
+        From all zeros, the output is cubic in the offsets, and the first steps carry little signal.
+        """
+        parameters, (inputs, outputs) = np.zeros(self.size), self._layout.shapes[-1]
+        if self._settings.init_scale:
+            hidden = self.size - (inputs + 1) * outputs
+            parameters[:hidden] = self._settings.init_scale * rng.standard_normal(hidden)
+        return parameters
 
     def policy(self, parameters: np.ndarray) -> NetworkPolicy:
-        weights, biases, start = [], [], 0
-        for inputs, outputs in self._layers:
-            block = parameters[..., start : start + (inputs + 1) * outputs]
-            block = np.multiply(block, inputs**-0.5, dtype=np.float32).reshape(*block.shape[:-1], -1, outputs)
-            weights.append(block[..., :-1, :])
-            biases.append(block[..., -1, :])
-            start += (inputs + 1) * outputs
-        shift = scale = None
-        if self.moments is not None and self.moments.any():
-            mean, square = self.moments[1:] / self.moments[0]
-            shift, scale = np.array(
-                [mean, (np.maximum(square - mean**2, 0) + 1e-4) ** -0.5], dtype=np.float32
-            )
-        problem = self._problem
+        weights, biases = self._layout.split(np.multiply(parameters, self._units, dtype=np.float32))
+        problem, activation = self._problem, self._settings.activation
         return NetworkPolicy(
             problem.observation_space,
             problem.action_space,
             weights,
             biases,
-            self._activation,
+            activation,
             self._head,
-            shift=shift,
-            scale=scale,
+            **self._standardisation(),
         )
+
+    def _standardisation(self) -> dict[str, Any]:
+        moments = self.moments
+        if moments is None or not moments.count:
+            return {}
+        if self._legacy:
+            shift, scale = np.array([moments.mean, (moments.variance + 1e-4) ** -0.5], dtype=np.float32)
+            return {"shift": shift, "scale": scale}
+        # A feature that has varied by rounding alone is shifted but not magnified.
+        rounding = np.finfo(self._dtype).eps * np.abs(moments.mean)
+        constant = np.sqrt(moments.variance) <= 4 * rounding + np.finfo(np.float32).tiny
+        shift, scale = moments.shift_and_scale(constant * np.maximum(np.abs(moments.mean), 1))
+        shift[~self._standardised], scale[~self._standardised] = 0, 1
+        return {"shift": shift, "scale": scale, "clip": _INPUT_CLIP}
 
     def parameters(self, policy: Any) -> np.ndarray:
-        layers = zip(policy.weights, policy.biases, strict=True)
-        return np.concatenate([np.vstack([w, b]).ravel() * len(w) ** 0.5 for w, b in layers])
+        roots = [len(weights) ** 0.5 for weights in policy.weights]
+        scaled = (map(np.multiply, arrays, roots) for arrays in (policy.weights, policy.biases))
+        return self._layout.join(*map(list, scaled))
 
     def observe(self, rollouts: Rollouts) -> None:
-        seen = spaces.map_leaves(lambda x: x[:-1][rollouts.active], rollouts.observations)
-        x = spaces.features(self._problem.observation_space, seen).astype(float)
-        self.moments = self.moments + np.array(
-            [np.full(x.shape[1], len(x)), x.sum(axis=0), (x**2).sum(axis=0)]
-        )
+        """Take evenly spaced steps of recorded episodes into the moments, if there are any."""
+        if self.moments is None:
+            return
+        stride = 1 if self._legacy else max(int(rollouts.lengths.sum()) // _ROWS_OBSERVED, 1)
+        episodes, times = (index[::stride] for index in rollouts.active.T.nonzero())
+        seen = spaces.map_leaves(lambda x: x[times, episodes], rollouts.observations)
+        self.moments.update(spaces.features(self._problem.observation_space, seen, self._dtype))
 
 
 def family_for(problem: Problem, settings: CCESettings) -> Tables | Networks:
+    """Tables where observations and actions are both Discrete, and otherwise networks."""
     finite = isinstance(problem.observation_space, Discrete) and isinstance(problem.action_space, Discrete)
-    family = Tables(problem, settings) if finite else Networks(problem, settings)
-    if family.size * settings.population > MAX_ENTRIES:
-        raise ValueError(
-            f"{settings.population:,} policies of {family.size:,} parameters are past the limit of "
-            f"{MAX_ENTRIES:,} numbers. Lower population or hidden, or shrink the observation."
+    population = settings.population or MAX_AUTOMATIC_POPULATION
+    if finite:
+        size, most = (
+            Tables(problem, settings).size,
+            MAX_ENTRIES if settings.legacy_rules else MAX_TABLE_ENTRIES,
         )
-    return family
+        remedy = "A table this large needs a gradient method, such as VPG, or a lower population."
+    else:
+        widths = [flatdim(problem.observation_space), *settings.hidden]
+        size, most = MLPLayout([*widths, action_layout(problem.action_space).outputs]).size, MAX_ENTRIES
+        remedy = "Lower population or hidden, or shrink the observation."
+    if size * population > most:
+        raise ValueError(
+            f"{population:,} policies of {size:,} parameters are past the limit of {most:,} numbers. {remedy}"
+        )
+    return Tables(problem, settings) if finite else Networks(problem, settings)

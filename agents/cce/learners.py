@@ -1,15 +1,18 @@
 """CCE's iteration: sample a population, play it as one batch, update the search distribution."""
 
+import math
 from abc import abstractmethod
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from agents.cce.families import Networks, family_for
-from agents.cce.gauge import CostGauge
-from agents.cce.optimizer import Optimizer
-from agents.cce.pairs import PairedSearch
-from agents.cce.settings import CCESettings
+from agents.cce.estimator import CostEstimator
+from agents.cce.families import family_for
+from agents.cce.optimizer import EliteSettings, Optimizer
+from agents.cce.pairs import Gains, MirroredStrategies, PairedElites
+from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
+from agents.cce.version1 import LegacyStrategies
 from agents.core.constraints import EpisodeFunction, apply
 from agents.core.learner import Learner, Plan
 from agents.core.policy import StoredPolicy
@@ -18,12 +21,13 @@ from agents.core.rollout.sampler import Sampler, draw_seeds
 
 _ITERATIONS_WANTED = 600
 _MOST_EPISODES = 8
-_PROBE_SHARE = 1 / 12
+_LEAST_POPULATION = 7
 
 
 class PopulationLearner(Learner):
-    """What both updates share. ``self.search`` has the distribution's ``mean``."""
+    """What all updates share. ``self.search`` is a :class:`Gaussian` over the family's parameters."""
 
+    saved = ("search", "_average", "_progress", "_moments")
     search: Any
 
     def __init__(
@@ -37,20 +41,21 @@ class PopulationLearner(Learner):
         self.settings, self._objective = settings, objective
         self.scores_trajectories = objective is not None
         self.family = family_for(self.problem, settings)
-        self._normalizer = (
-            self.family if isinstance(self.family, Networks) and settings.normalize_observations else None
-        )
-        self._average = np.zeros(self.family.size)
+        self._moments = self.family.moments
+        self._average = self.family.initial(rng)
         self._progress = 0.0
 
+    def _settings_of(self, kind: Any) -> dict[str, Any]:
+        return {field.name: getattr(self.settings, field.name) for field in fields(kind)}
+
     def episodes_each(self, plan: Plan) -> int:
+        """The episodes that each policy plays: as many as leave some hundreds of iterations."""
         if self.settings.episodes is not None:
             return self.settings.episodes
         if plan.episodes is None:
             return _MOST_EPISODES // 2 if self.sampler.factory.native else 1
-        return int(
-            np.clip(plan.episodes // (self.settings.population * _ITERATIONS_WANTED), 1, _MOST_EPISODES)
-        )
+        population = self.settings.population or MAX_AUTOMATIC_POPULATION
+        return int(np.clip(plan.episodes // (population * _ITERATIONS_WANTED), 1, _MOST_EPISODES))
 
     def begin(self, plan: Plan) -> None:
         self._progress = 0.0
@@ -63,19 +68,21 @@ class PopulationLearner(Learner):
     def score(self, rollouts: Rollouts) -> float:
         return float(self._objectives(rollouts).mean())
 
-    def play(self, samples: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
-        """Each sample's objective, the constraint values (limits, samples * episodes), and a summary."""
-        record = self.scores_trajectories or self._normalizer is not None
-        rollouts = self.sampler.run(self.family.policy(samples), seeds, record=record)
-        if self._normalizer is not None:
-            self._normalizer.observe(rollouts)
+    def play(self, samples: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, Rollouts, dict[str, float]]:
+        """Each sample's mean objective on its row of ``seeds``, the episodes, and their summary."""
+        rollouts = self.sampler.run(
+            self.family.policy(samples),
+            seeds,
+            record=self.scores_trajectories or self._moments is not None,
+            deterministic=self.problem.deterministic,
+        )
+        self.family.observe(rollouts)
         objectives = self._objectives(rollouts).reshape(seeds.shape).mean(axis=1)
-        values = self.problem.values(rollouts)
-        row = {**self.problem.summary(rollouts), "objective": float(objectives.mean())}
-        return objectives, values, row
+        return objectives, rollouts, {**self.problem.summary(rollouts), "objective": float(objectives.mean())}
 
     @abstractmethod
-    def update(self, plan: Plan, progress: float) -> dict[str, float]: ...
+    def update(self, plan: Plan, progress: float) -> dict[str, float]:
+        """Play one population and move the search. Returns the iteration's columns of the history."""
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         row = self.update(plan, progress)
@@ -91,93 +98,93 @@ class PopulationLearner(Learner):
         self._average = self.family.parameters(policy).astype(float)
         self.search.mean = self._average.astype(self.search.mean.dtype)
 
-    def state(self) -> dict[str, Any]:
-        moments = self._normalizer and self._normalizer.moments
-        return {"average": self._average, "progress": self._progress, "moments": moments}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._average, self._progress = state["average"].reshape(self.family.size), state["progress"]
-        if self._normalizer is not None:
-            self._normalizer.moments = state["moments"]
-
 
 class EliteLearner(PopulationLearner):
-    """The paper's algorithm."""
+    """Algorithm 1, unaided: independent samples, absolute estimates, and a fitted variance."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         settings = self.settings
-        bounds = -settings.bound, settings.bound
         self.search = Optimizer(
             self._average,
             settings.deviation,
             self.problem.limits,
-            bounds=bounds,
+            bounds=(-settings.bound, settings.bound),
             seed=self.rng,
-            **settings.of_elites(),
+            **self._settings_of(EliteSettings)
+            | {"population": settings.population or MAX_AUTOMATIC_POPULATION},
         )
 
     def iteration_episodes(self, plan: Plan) -> int:
         return self.search.population * self.episodes_each(plan)
 
     def update(self, plan: Plan, progress: float) -> dict[str, float]:
-        samples = self.search.ask()
+        samples, problem = self.search.ask(), self.problem
         shape = len(samples), self.episodes_each(plan)
         rows = 1 if self.settings.common_starts else shape[0]
         seeds = np.broadcast_to(draw_seeds(self.rng, rows * shape[1]).reshape(rows, -1), shape)
-        objectives, values, row = self.play(samples, seeds)
-        constraints = [self.problem.terms(own).mean(axis=1) for own in np.split(values, len(samples), axis=1)]
-        self.search.tell(objectives, constraints)
+        objectives, rollouts, row = self.play(samples, seeds)
+        by_sample = np.split(problem.values(rollouts), len(samples), axis=1)
+        self.search.tell(objectives, [problem.terms(values).mean(axis=1) for values in by_sample])
         return {**row, "deviation": float(self.search.deviation.mean())}
 
     def behaviour(self, rng: np.random.Generator) -> StoredPolicy:
         return self.family.policy(self.search._sample(rng))
 
-    def state(self) -> dict[str, Any]:
-        return {**super().state(), "search": self.search._state()}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        self.search._restore(state["search"])
-
 
 class PairLearner(PopulationLearner):
-    """Mirrored pairs, beside a few *probes*: copies of the mean, which tell where it stands to the limits."""
+    """Mirrored pairs, beside a few copies of the mean, whose episodes tell where it stands to the limits."""
+
+    saved = ("_estimator", "_warms_up")
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        population = self.settings.population
-        probes = max(1, round(population * _PROBE_SHARE)) if self.problem.constraints else 0
-        self._pairs = (population - probes) // 2
-        self._probes = population - 2 * self._pairs
-        self._gauge = CostGauge(self.problem)
-        self.search = PairedSearch(self._average, self.problem.limits, self.rng)
+        settings = self.settings
+        self._estimator = CostEstimator(self.problem, settings.cost_window)
+        self._warms_up = True
+        search = self._average, self.problem.limits, Gains(**self._settings_of(Gains)), self.rng
+        if settings.update == "paired_elites":
+            self.search = PairedElites(*search)
+        elif settings.legacy_rules:
+            self.search = LegacyStrategies(*search, settings.legacy_rules)
+        else:
+            self.search = MirroredStrategies(*search)
+
+    def population(self, plan: Plan) -> int:
+        """By default, a small budget goes to about as many iterations as each has policies."""
+        if self.settings.population is not None or plan.episodes is None:
+            return self.settings.population or MAX_AUTOMATIC_POPULATION
+        fitted = round(0.8 * math.sqrt(plan.episodes / (self.settings.episodes or 1)))
+        return min(max(fitted, _LEAST_POPULATION), MAX_AUTOMATIC_POPULATION)
 
     def iteration_episodes(self, plan: Plan) -> int:
-        return self.settings.population * self.episodes_each(plan)
+        return self.population(plan) * self.episodes_each(plan)
+
+    def begin(self, plan: Plan) -> None:
+        super().begin(plan)
+        self._warms_up = not self.sampler.tally.episodes
 
     def update(self, plan: Plan, progress: float) -> dict[str, float]:
-        settings, problem, paired = self.settings, self.problem, 2 * self._pairs
+        settings, problem, search = self.settings, self.problem, self.search
+        population = self.population(plan)
+        least_means = max(1, round(population * settings.mean_share)) if problem.constraints else 0
+        pairs = max((population - least_means) // 2, 1)
         deviation = settings.deviation * (settings.final_deviation / settings.deviation) ** progress
         step = settings.step + (settings.final_step - settings.step) * progress
-        samples = np.vstack([self.search.ask(self._pairs, deviation), *[self.search.mean] * self._probes])
-        seeds = draw_seeds(self.rng, self.iteration_episodes(plan)).reshape(settings.population, -1)
+
+        paired = 2 * pairs
+        samples = np.vstack([search.ask(pairs, deviation), *[search.mean] * (population - paired)])
+        seeds = draw_seeds(self.rng, self.iteration_episodes(plan)).reshape(population, -1)
         if settings.common_starts:
-            seeds[self._pairs : paired] = seeds[: self._pairs]
-        objectives, values, row = self.play(samples, seeds)
+            seeds[pairs:paired] = seeds[:pairs]
+        objectives, rollouts, row = self.play(samples, seeds)
 
-        sampled, probed = np.split(values, [seeds[:paired].size], axis=1)
+        of_samples, of_mean = np.split(problem.values(rollouts), [seeds[:paired].size], axis=1)
         # A CVaR's terms turn on a quantile, which the whole population estimates better than one sample.
-        terms = problem.terms(sampled)
+        terms = problem.terms(of_samples)
         constraints = terms.reshape(len(terms), *seeds[:paired].shape).mean(axis=2)
-        errors = self._gauge.errors(terms, probed, plan, progress)
-        self.search.tell(objectives[:paired], constraints, errors, step)
-        return {**row, "deviation": deviation, **problem.columns("multiplier", self.search.multipliers)}
-
-    def state(self) -> dict[str, Any]:
-        return {**super().state(), "search": self.search.state(), "gauge": self._gauge.state()}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        self.search.restore(state["search"])
-        self._gauge.restore(state["gauge"])
+        errors = self._estimator.errors(terms, of_mean, plan, progress)
+        # Until a policy lasts, ending early would look like the way to keep a limit.
+        warming_up = self._warms_up and progress < settings.warmup and np.ptp(rollouts.lengths) > 0
+        search.tell(objectives[:paired], constraints, None if warming_up else errors, step)
+        return {**row, "deviation": deviation, **problem.columns(search.control_name, search.controls)}

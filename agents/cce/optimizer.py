@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.cce.elites import elite_weights, violation
+from agents.cce.gaussian import Gaussian
 from agents.core import checks
 
 MAX_POPULATION = 1_000_000
@@ -39,11 +40,7 @@ class EliteSettings:
     objective_floor: float | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self,
-            "population",
-            checks.count("population", self.population, at_least=2, at_most=MAX_POPULATION),
-        )
+        self._check_population()
         for name in ("elite_fraction", "step"):
             checks.number(name, getattr(self, name), above=0, at_most=1)
         for name in ("growth", "step_decay", "mixing", "mixing_decay"):
@@ -51,6 +48,10 @@ class EliteSettings:
         checks.number("smoothing", self.smoothing, at_least=0)
         if self.objective_floor is not None:
             checks.number("objective_floor", self.objective_floor)
+
+    def _check_population(self, least: int = 2) -> None:
+        population = checks.count("population", self.population, at_least=least, at_most=MAX_POPULATION)
+        object.__setattr__(self, "population", population)
 
 
 def _finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) -> np.ndarray:
@@ -64,7 +65,7 @@ def _finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) 
     return np.broadcast_to(array, shape).copy()
 
 
-class Optimizer:
+class Optimizer(Gaussian):
     """Maximises ``objective(x)`` subject to ``constraints(x) <= limits``, with a diagonal Gaussian.
 
     Args:
@@ -76,7 +77,16 @@ class Optimizer:
     Attributes:
         best, best_objective, best_is_feasible: The best feasible sample told so far, or else the least
             violating one. Where evaluations are noisy, trust ``mean`` instead.
+
+    >>> optimizer = Optimizer(mean=[3.0], limits=[1], seed=0)  # the greatest x with x ** 2 <= 1
+    >>> for _ in range(40):
+    ...     x = optimizer.ask()[:, 0]
+    ...     optimizer.tell(x, x**2)
+    >>> optimizer.best.round(2)
+    array([1.])
     """
+
+    saved = ("deviation", "iteration", "_least_seen")
 
     def __init__(
         self,
@@ -120,7 +130,7 @@ class Optimizer:
         return math.ceil(self.settings.population * (self.iteration + 1) ** self.settings.growth)
 
     def _sample(self, rng: np.random.Generator) -> np.ndarray:
-        samples = self.mean + self.deviation * rng.standard_normal((self.population, len(self.mean)))
+        samples = self.mean + self._draw(rng, self.population, self.deviation)
         return samples if self._bounds is None else np.clip(samples, *self._bounds, out=samples)
 
     def ask(self) -> np.ndarray:
@@ -151,9 +161,9 @@ class Optimizer:
         mixing = settings.mixing * self.iteration**-settings.mixing_decay
         weights = alpha * weights + (1 - alpha) * mixing / size
         offsets = samples - self.mean
-        first = weights @ offsets
+        first = self._move(weights, offsets)
         second = weights @ offsets**2 + (1 - alpha) * (1 - mixing) * self.deviation**2
-        self.mean, self.deviation = self.mean + first, np.sqrt(np.maximum(second - first**2, 0))
+        self.deviation = np.sqrt(np.maximum(second - first**2, 0))
         self._samples = None
 
     def _positive(self, objective: np.ndarray) -> np.ndarray:
@@ -173,12 +183,3 @@ class Optimizer:
         if (excess[i], -objective[i]) < (self._best_excess, -self.best_objective):
             self.best, self.best_objective = samples[i].copy(), float(objective[i])
             self._best_excess = float(excess[i])
-
-    def _state(self) -> dict[str, Any]:
-        """What the next update depends on, apart from the generator."""
-        names = ("mean", "deviation", "iteration", "_least_seen")
-        return {name.lstrip("_"): getattr(self, name) for name in names}
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.mean, self.deviation = state["mean"], state["deviation"]
-        self.iteration, self._least_seen = state["iteration"], state["least_seen"]

@@ -1,87 +1,148 @@
-"""The default search: cross-entropy over mirrored pairs, ranked with a multiplier for each constraint.
+"""The search over mirrored pairs, and its two weightings. Knows nothing of RL.
 
 With thousands of parameters and a few noisy episodes for each sample, a fitted variance shrinks through
 noise alone, and a test of ``H <= d`` mostly measures the luck of the start. So the two samples of a pair
 meet the same luck and are compared only with each other, and the deviation follows a schedule.
-Knows nothing of RL.
 """
 
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-# The multiplier's logarithm is under proportional-integral control. Its error is the excess over the aim
-# in deviations of one episode's cost, so these gains hold for costs of any scale.
-_PROPORTIONAL, _INTEGRAL, _LARGEST_ERROR = 6.0, 0.03, 0.25
-# This many deviations inside its aim, a multiplier starts to vanish, so that a slack limit steers nothing.
-_SLACK = 1.0
-_LOG_RANGE = (-5.0, 4.0)
-_SPREAD_RATE = 0.05
-_CANCELLED = 0.25
-# A cost that swings from far over its aim to far under it, or back, shortens the steps; calm restores them.
-_AFTER_A_SWING, _RECOVERY = 0.6, 1.005
-_STATE = ("mean", "_integral", "_spreads", "_sides", "_damping")
+from agents.cce.elites import elite_weights, violation
+from agents.cce.gaussian import Gaussian
+from agents.core.ops.multiplier import PID
+from agents.core.ops.statistics import moving_magnitude, safe_divisor
+
+_PAIRS_UNTIL_LOST = 64
 
 
-class PairedSearch:
-    def __init__(self, mean: np.ndarray, limits: np.ndarray, rng: np.random.Generator) -> None:
+@dataclass(frozen=True)
+class Gains:
+    """Those of the agent's settings that a paired search reads."""
+
+    elite_fraction: float
+    kp: float
+    ki: float
+    max_error: float
+    scale_rate: float
+    retreat: float
+
+
+class PairedSearch(Gaussian, ABC):
+    """Mirrored sampling, with a PI controller for each limit that a subclass turns into weights.
+
+    Attributes:
+        controls: (limits,) what the controllers last set: thresholds or multipliers.
+    """
+
+    saved = ("_mean_squares", "_controller", "_pairs_alike")
+    control_name: ClassVar[str]
+    _integral_range: ClassVar[tuple[float, float]]
+
+    def __init__(self, mean: np.ndarray, limits: np.ndarray, gains: Gains, rng: np.random.Generator) -> None:
         self.mean = mean.astype(np.float32)
-        self._limits, self._rng = limits, rng
-        self._integral = np.zeros(len(limits))
-        self._spreads = np.zeros(1 + len(limits))
-        self._sides = np.zeros(len(limits))
-        self._damping = 1.0
+        self._limits, self._gains, self._rng = limits, gains, rng
+        self._controller = PID(len(limits), gains.kp, gains.ki, integral_range=self._integral_range)
+        self._mean_squares = np.zeros(1 + len(limits))
+        self._pairs_alike = 0
         self._offsets = np.zeros((0, len(mean)), dtype=np.float32)
-        self.multipliers = np.zeros(len(limits))
+        self.controls = np.zeros(len(limits))
 
     def ask(self, pairs: int, deviation: float) -> np.ndarray:
         """(2 * pairs, dimension): the first sample of every pair, then the mirror image of each."""
-        self._offsets = self._rng.standard_normal((pairs, len(self.mean)), dtype=np.float32)
-        self._offsets *= deviation
+        self._offsets = self._draw(self._rng, pairs, deviation)
         return np.concatenate([self.mean + self._offsets, self.mean - self._offsets])
 
-    def tell(self, objective: np.ndarray, constraints: np.ndarray, errors: np.ndarray, step: float) -> None:
-        """Move the mean towards the better sample of each pair, the more the greater its lead.
+    def tell(
+        self, objective: np.ndarray, constraints: np.ndarray, errors: np.ndarray | None, step: float
+    ) -> None:
+        """Move the mean by ``step`` times the weighted sum of the pairs' offsets.
+
+        On a plateau, where no pair has a weight, the mean stays if it keeps its aims and the objective
+        has ever varied, and otherwise takes a random step. If it is far over an aim whose value used to
+        differ within pairs and no longer does, it shrinks towards zero, where actions are not saturated.
 
         Args:
             objective, constraints: (samples,) and (limits, samples).
-            errors: For each constraint, how far the mean's own value is over its aim, in deviations.
+            errors: (limits,) how far the mean's own value is over each aim, in deviations of an episode's
+                value. With None, the objective alone sets the weights and the controllers rest.
         """
         pairs = len(self._offsets)
         values = np.vstack([objective, constraints])
-        leads = values[:, :pairs] - values[:, pairs:]
-        self._spreads += _SPREAD_RATE * ((leads**2).mean(axis=1) - self._spreads)
-        units = np.sqrt(np.where(self._spreads > 0, self._spreads, 1))
+        differences = values[:, :pairs] - values[:, pairs:]
+        observed = (differences**2).mean(axis=1)
+        self._mean_squares = moving_magnitude(self._mean_squares, observed, self._gains.scale_rate)
+        estimates = differences / np.sqrt(safe_divisor(self._mean_squares))[:, None]
+        if errors is None:
+            errors = np.zeros(0)
+            weights = self._weights(estimates[:1], errors)
+        else:
+            weights = self._weights(estimates, self._control(errors))
+        if not weights.any() and (not self._mean_squares[0] or (errors > 0).any()):
+            weights = np.full(pairs, 1 / pairs)
+        blind = (observed == 0) & (self._mean_squares > 0)
+        lost = len(errors) and (blind[1:] & (errors > self._gains.max_error)).any()
+        self._pairs_alike = self._pairs_alike + pairs if lost else 0
+        if self._gains.retreat and self._pairs_alike >= _PAIRS_UNTIL_LOST:
+            self.mean = self.mean * (1 - self._gains.retreat)
+        else:
+            self._move(step * weights, self._offsets)
 
-        sides = np.where(np.abs(errors) > _LARGEST_ERROR, np.sign(errors), self._sides)
-        swung = (sides * self._sides < 0).any()
-        self._sides, self._damping = sides, min(self._damping * (_AFTER_A_SWING if swung else _RECOVERY), 1.0)
+    def _clipped(self, errors: np.ndarray) -> np.ndarray:
+        return np.clip(errors, -self._gains.max_error, self._gains.max_error)
 
-        slack = np.minimum(errors + _SLACK, 0)
-        errors = np.clip(errors, -_LARGEST_ERROR, _LARGEST_ERROR)
-        self._integral = np.clip(self._integral + _INTEGRAL * errors, *_LOG_RANGE)
-        self.multipliers = np.exp(self._integral + _PROPORTIONAL * (errors + slack)) * units[0] / units[1:]
-        lead = leads[0] - self.multipliers @ leads[1:]
+    @abstractmethod
+    def _control(self, errors: np.ndarray) -> np.ndarray:
+        """Update the controllers and :attr:`controls`. Returns what :meth:`_weights` needs, (limits,)."""
 
-        # With a sparse objective, many iterations say nothing about it. Inside every aim, following the cost
-        # alone would then only lead to doing nothing: wait if the objective has ever varied, or else wander.
-        if not leads[0].any() and (errors < 0).all():
-            if self._spreads[0] > 0:
-                return
-            lead = np.zeros(pairs)
-        # While all samples miss a demand (a negative limit) alike, the objective would only lead away from
-        # it. Then, as when nothing differs at all, take the first of each pair: a random step.
-        alike = np.ptp(constraints, axis=1) == 0
-        if not lead.any() or (alike & (self._limits < 0) & (constraints[:, 0] > self._limits)).any():
-            lead, leads = np.ones(pairs), np.zeros_like(leads)
-        # Steps have one length, except where objective and constraints all but cancel: at an optimum.
-        pulls = np.linalg.norm(leads, axis=1) * np.concatenate([[1], self.multipliers])
-        weights = lead / max(np.linalg.norm(lead), _CANCELLED * np.linalg.norm(pulls)) / np.sqrt(pairs)
-        self.mean = self.mean + (self._damping * step * weights).astype(np.float32) @ self._offsets
+    @abstractmethod
+    def _weights(self, estimates: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        """(pairs,): the weight of each pair's first sample less that of its mirror image.
 
-    def state(self) -> dict[str, Any]:
-        return {name.lstrip("_"): getattr(self, name) for name in _STATE}
+        ``estimates`` is (1 + limits, pairs): the first sample's objective and constraints less its mirror
+        image's, each row over its running root mean square.
+        """
 
-    def restore(self, state: dict[str, Any]) -> None:
-        for name in _STATE:
-            setattr(self, name, state[name.lstrip("_")])
+
+class PairedElites(PairedSearch):
+    """The elite rule of Wen and Topcu (2018, equation 2) on paired estimates, with equal weights.
+
+    Those estimates are relative, so a threshold stands for each limit: ``0.5 - (integral + kp * error)``.
+    It falls while the mean is over its aim, until too few samples are within it and the safest lead.
+    """
+
+    control_name = "threshold"
+    _integral_range = (-1.5, 1.0)  # the threshold then passes from nearly every sample to nearly none
+
+    def _control(self, errors: np.ndarray) -> np.ndarray:
+        self.controls = 0.5 - self._controller.update(self._clipped(errors))
+        return self.controls
+
+    def _weights(self, estimates: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        samples = np.hstack([estimates, -estimates])
+        positive, excess = samples[0] - samples[0].min() + 1, violation(samples[1:].T, controls)
+        weights = elite_weights(positive, excess, self._gains.elite_fraction, 0.0, equal=True)
+        return np.subtract(*np.split(weights, 2))
+
+
+class MirroredStrategies(PairedSearch):
+    """Mirrored evolution strategies (Salimans et al., 2017) on ``objective - multipliers @ constraints``.
+
+    A multiplier is ``exp(integral + kp * error)``, in units of the paired differences. Steps have one length.
+    """
+
+    control_name = "multiplier"
+    _integral_range = (-5.0, 4.0)
+
+    def _control(self, errors: np.ndarray) -> np.ndarray:
+        multipliers = np.exp(self._controller.update(self._clipped(errors)))
+        scales = np.sqrt(safe_divisor(self._mean_squares))
+        self.controls = multipliers * scales[0] / scales[1:]
+        return multipliers
+
+    def _weights(self, estimates: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        lagrangian = estimates[0] - controls @ estimates[1:]
+        return lagrangian / safe_divisor(np.linalg.norm(lagrangian) * np.sqrt(len(lagrangian)))

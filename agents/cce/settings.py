@@ -1,72 +1,143 @@
 """The settings of the CCE agent, and its presets."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 from agents.cce.optimizer import EliteSettings
+from agents.cce.version1 import RULES
 from agents.core import checks
 from agents.core.settings import Settings
+
+MAX_AUTOMATIC_POPULATION = 50
+METHODS = {
+    "paired_elites": "constrained cross-entropy on mirrored pairs",
+    "elites": "constrained cross-entropy, Algorithm 1",
+    "pairs": "mirrored evolution strategies on a Lagrangian",
+}
+_DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
+    "pairs": {"kp": 6.0, "step": 0.7, "final_step": 0.14},
+    "elites": {
+        "population": 50,
+        "elite_fraction": 0.2,
+        "step": 0.7,
+        "init_scale": 0.0,
+        "normalize_observations": False,
+    },
+}
+_UNPAIRED_ONLY = ("growth", "step_decay", "mixing", "mixing_decay", "smoothing", "objective_floor", "bound")
+_PAIRED_ONLY = (
+    *("final_deviation", "final_step", "warmup", "mean_share", "cost_window"),
+    *("kp", "ki", "max_error", "scale_rate", "retreat"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CCESettings(Settings, EliteSettings):
     """Parameters are searched in units of ``1 / sqrt(fan_in)``, so deviations suit any network.
 
-    ``growth``, ``elite_fraction``, ``step_decay``, ``mixing``, ``mixing_decay``, ``smoothing`` and
-    ``objective_floor`` are those of :class:`EliteSettings`, and serve the ``"elites"`` update alone.
-
     Attributes:
-        update: ``"pairs"`` (mirrored pairs and a multiplier) or ``"elites"`` (the paper's Algorithm 1).
-        population: Policies in an iteration. With pairs, one in twelve is the mean itself, whose cost
-            steers the multiplier.
+        update: ``"paired_elites"`` is the paper's elite rule on estimates from mirrored pairs.
+            ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``,
+            ``elite_fraction=0.2``, ``step=0.7``, ``init_scale=0`` and ``normalize_observations=False``.
+            ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``,
+            ``step=0.7`` and ``final_step=0.14``. The first and the last are the *paired* updates.
+            ``growth``, ``step_decay``, ``mixing``, ``mixing_decay``, ``smoothing`` and
+            ``objective_floor`` serve ``"elites"`` alone.
+        population: Policies in an iteration. None takes 7 to 50, as the budget allows.
         episodes: Episodes for each policy. None takes 1 to 8, as the budget allows.
         common_starts: Whether policies that are compared play the same episodes.
-        deviation, final_deviation: The first deviation; with pairs it falls geometrically to the second.
-        step, final_step: alpha; with pairs it falls linearly to the second.
-        bound: With elites, every parameter stays within plus or minus this.
+        deviation, final_deviation: The first deviation; if paired, it falls geometrically to the second.
+        step, final_step: alpha; if paired, it falls linearly to the second.
+        warmup: If paired, the share of an agent's first run in which the objective alone chooses, as
+            long as episodes differ in length. Ending early would otherwise look like saving cost.
+        retreat: If paired, the share by which the mean shrinks in an iteration while it is far over an
+            aim and no pair differs in that cost any more.
+        mean_share: If paired, the share of the population that is the mean itself, to measure its cost.
+        cost_window: If paired, how many of the mean's latest episodes that measurement keeps.
+        kp, ki: If paired, the proportional and integral gains of each limit's threshold, or of the
+            logarithm of its multiplier. The error is the mean's excess over its aim, in deviations of an
+            episode's cost.
+        max_error: What that error is clipped to.
+        scale_rate: If paired, the newest iteration's weight in the running size of the pairs' differences.
+        bound: With ``"elites"``, every parameter stays within plus or minus this.
         averaging: The returned policy averages the mean over about this share of the run.
         hidden, activation: The network. Discrete observations with Discrete actions get a table instead.
-        stochastic: Whether Discrete actions are sampled. None means yes for a table, no for a network.
-        normalize_observations: Standardise the network's inputs by running means and deviations.
+        init_scale: The deviation with which the hidden layers of the first mean are drawn.
+        stochastic: Whether discrete actions are sampled. None means yes for a table, no for a network.
+        normalize_observations: Standardise the network's inputs by running means and deviations. None
+            does so for each input whose space is not [-1, 1] or [0, 1] already.
         gamma: The discount in the default objective. It never changes what a limit means.
+        legacy_rules: The rules of format version 1 with which an agent saved in it goes on.
     """
 
     safety: float = 3.5
-    update: str = "pairs"
-    population: int = 50
+    update: str = "paired_elites"
+    population: int | None = None  # type: ignore[assignment]
     episodes: int | None = None
+    elite_fraction: float = 0.25
     common_starts: bool = True
     deviation: float = 0.95
     final_deviation: float = 0.13
-    step: float = 0.7
-    final_step: float = 0.14
+    step: float = 0.55
+    final_step: float = 0.1
+    warmup: float = 0.2
+    retreat: float = 0.1
+    mean_share: float = 1 / 12
+    cost_window: int = 640
+    kp: float = 3.0
+    ki: float = 0.03
+    max_error: float = 0.25
+    scale_rate: float = 0.05
     bound: float = 10.0
     averaging: float = 0.02
     hidden: tuple[int, ...] = (16, 16)
     activation: str = "relu"
+    init_scale: float = 1.0
     stochastic: bool | None = None
-    normalize_observations: bool = False
+    normalize_observations: bool | None = None
     gamma: float = 1.0
+    legacy_rules: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        checks.choice("update", self.update, METHODS)
         Settings.__post_init__(self)
         EliteSettings.__post_init__(self)
-        if checks.choice("update", self.update, ("pairs", "elites")) == "pairs":
-            self.check("population", checks.count, at_least=3)
         checks.choice("activation", self.activation, ("relu", "tanh"))
         self.check("episodes", checks.count, optional=True)
+        self.check("cost_window", checks.count)
         self.check("hidden", checks.layer_sizes)
-        self.check("stochastic", checks.flag, optional=True)
-        for name in ("common_starts", "normalize_observations"):
-            self.check(name, checks.flag)
-        for name in ("deviation", "final_deviation", "bound"):
+        self.check("common_starts", checks.flag)
+        for name in ("stochastic", "normalize_observations"):
+            self.check(name, checks.flag, optional=True)
+        for name in ("deviation", "final_deviation", "bound", "max_error"):
             self.check(name, checks.number, above=0)
-        for name in ("final_step", "gamma"):
+        for name in ("kp", "ki", "init_scale"):
+            self.check(name, checks.number, at_least=0)
+        for name in ("final_step", "gamma", "scale_rate", "mean_share"):
             self.check(name, checks.number, above=0, at_most=1)
-        self.check("averaging", checks.number, at_least=0, at_most=1)
+        for name in ("averaging", "warmup", "retreat"):
+            self.check(name, checks.number, at_least=0, at_most=1)
+        if not isinstance(self.legacy_rules, list | tuple):
+            raise TypeError(f"legacy_rules must be a list of names, not {self.legacy_rules!r}.")
+        rules = tuple(checks.choice("legacy rule", rule, RULES) for rule in self.legacy_rules)
+        object.__setattr__(self, "legacy_rules", rules)
 
-    def of_elites(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(EliteSettings)}
+    def _check_population(self, least: int = 2) -> None:
+        if self.population is not None:
+            super()._check_population(least if self.update == "elites" else 3)
+
+    @classmethod
+    def build(cls, presets: Mapping[str, Mapping[str, Any]], preset: str, changes: Mapping[str, Any]) -> Self:
+        base = presets[checks.choice("preset", preset, presets)]
+        update = checks.choice("update", changes.get("update", base.get("update", cls.update)), METHODS)
+        return super().build({preset: {**_DEFAULTS_BY_UPDATE.get(update, {}), **base}}, preset, changes)
+
+    def ignored(self) -> dict[str, str]:
+        names: tuple[str, ...] = _PAIRED_ONLY if self.update == "elites" else _UNPAIRED_ONLY
+        if self.update == "pairs":
+            names += ("elite_fraction",)
+        return dict.fromkeys(names, f'with update="{self.update}"')
 
 
 PRESETS: dict[str, dict[str, Any]] = {

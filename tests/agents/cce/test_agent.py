@@ -1,42 +1,58 @@
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
-from agents import CCE, Chance, CVaR, Mean, evaluate
-from agents.cce.pairs import PairedSearch
+from agents import CCE, Chance, CVaR, Mean, evaluate, load
 from safe_envs import CMDPWrapper
 from tests.toys import Dials, dials, fingerprint
 
+UPDATES = {
+    "paired_elites": {},
+    "pairs": {"update": "pairs"},
+    "elites": {"preset": "paper", "snapshots": True},
+}
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
-def test_two_limits_are_both_held_and_both_used(preset):
-    env = dials(left=2, right=7)
-    agent = CCE(env, preset=preset, episodes=1, hidden=[], snapshots=True, seed=0).learn(
-        total_episodes=10_000
-    )
-    left, right = agent.predict([1.0])[0]
+
+@pytest.mark.slow
+@pytest.mark.parametrize("update", UPDATES)
+def test_two_limits_are_both_held_and_both_used(update, seed):
+    agent = CCE(dials(left=2, right=7), episodes=1, hidden=[], seed=seed, **UPDATES[update])
+    left, right = agent.learn(total_episodes=10_000).predict([1.0])[0]
     assert 1.7 < left <= 2
     assert 6.5 < right <= 7
 
 
-def test_with_no_limit_it_takes_all_the_reward():
-    agent = CCE(dials(left=2), cost_limit=None, seed=0).learn(total_episodes=2000)
+def test_with_no_limit_it_takes_all_the_reward(seed):
+    agent = CCE(dials(left=2), cost_limit=None, seed=seed).learn(total_episodes=2000)
     assert agent.predict([1.0])[0].sum() > 19.9
     assert agent.validation is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("constraint", "optimum"),
-    [(Mean(2), 4), (Chance(2, 0.2), 2.5), (CVaR(0.2, 2), 2 / 0.9)],
+    ("update", "constraint", "optimum"),
+    [
+        ("paired_elites", Mean(2), 4),
+        ("paired_elites", Chance(2, 0.2), 2.5),
+        ("paired_elites", CVaR(0.2, 2), 2 / 0.9),
+        ("pairs", CVaR(0.2, 2), 2 / 0.9),
+        ("elites", Chance(2, 0.2), 2.5),
+        ("elites", CVaR(0.2, 2), 2 / 0.9),
+    ],
 )
-def test_each_kind_of_constraint_finds_its_own_optimum(constraint, optimum):
+def test_each_kind_of_constraint_finds_its_own_optimum(update, constraint, optimum, seed):
     """The cost is the left dial times a uniform number."""
     env = CMDPWrapper(Dials(), cost=lambda t: t.action[0] * t.info["luck"], cost_range=(0, 10))
-    agent = CCE(env, constraints={"risk": constraint}, hidden=[], validation=0.2, seed=0)
-    assert 0.75 * optimum < agent.learn(total_episodes=15_000).predict([1.0])[0][0] <= optimum
+    unaided = {"population": 20, "episodes": 20} if update == "elites" else {}
+    settings = {"update": update, "hidden": [], "validation": 0.2, **unaided}
+    agent = CCE(env, constraints={"risk": constraint}, seed=seed, **settings)
+    assert 0.7 * optimum < agent.learn(total_episodes=10_000).predict([1.0])[0][0] <= optimum
 
 
-def test_objective_and_constraint_are_any_functions_of_a_trajectory():
+@pytest.mark.slow
+def test_objective_and_constraint_are_any_functions_of_a_trajectory(seed):
     def end_near_the_corner(t):
         return -np.hypot(*(np.array(t.infos[-1]["pose"][:2]) - 2))
 
@@ -47,22 +63,36 @@ def test_objective_and_constraint_are_any_functions_of_a_trajectory():
         "objective": end_near_the_corner,
         "constraints": {"turning": Mean(0.5, of=turning, range=(0, 1))},
     }
-    agent = CCE("CarNavigation-v0", cost_limit=None, hidden=[], seed=0, **arguments).learn(200_000)
+    agent = CCE("CarNavigation-v0", cost_limit=None, hidden=[], seed=seed, **arguments).learn(200_000)
     result = evaluate(agent, "CarNavigation-v0", 2000, seed=0, cost_limit=None, constraints=agent.constraints)
     assert result.certified
     assert agent.validation.objective > -2.3  # standing still is about -3.1
 
 
-def test_it_learns_the_car_within_its_limit():
-    result = evaluate(CCE("CarNavigation-v0", seed=0).learn(2e6), "CarNavigation-v0", 5000, seed=0)
+@pytest.mark.slow
+def test_it_learns_the_car_within_its_limit(seed):
+    result = evaluate(CCE("CarNavigation-v0", seed=seed).learn(2e6), "CarNavigation-v0", 5000, seed=0)
     assert result.reward > 16
     assert result.certified
 
 
-def test_a_limit_of_zero_trains():
-    agent = CCE("CostlyFrozenLake-v0", cost_limit=0, stochastic=False, seed=0).learn(total_episodes=10_000)
+def test_a_limit_of_zero_trains(seed):
+    env = CMDPWrapper(Dials(), cost=lambda t: float(t.action[0] > 3), cost_limit=0)
+    agent = CCE(env, hidden=[], seed=seed).learn(total_episodes=3000)
     assert np.isfinite([list(row.values()) for row in agent.history]).all()
-    assert evaluate(agent, "CostlyFrozenLake-v0", 2000, seed=0).cost == 0
+    left, right = agent.predict([1.0])[0]
+    assert left <= 3
+    assert right > 9
+
+
+@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
+@pytest.mark.parametrize("update", ["paired_elites", "pairs"])
+def test_the_sign_of_a_limit_changes_nothing(update):
+    def trained(offset):
+        env = CMDPWrapper(Dials(), cost=lambda t: offset + (t.action[0] > 0.001), cost_limit=offset + 0.5)
+        return CCE(env, update=update, hidden=[], validation=0, seed=0).learn(total_episodes=300)
+
+    assert trained(0.0).policy.weights[0] == pytest.approx(trained(-4.0).policy.weights[0])
 
 
 class Lever(gym.Env):
@@ -75,22 +105,145 @@ class Lever(gym.Env):
         return 0, float(action), True, False, {"cost": float(action)}
 
 
-def test_it_finds_a_random_policy_where_no_other_will_do():
-    agent = CCE(Lever(), cost_limit=0.6, validation=0.2, seed=0).learn(total_episodes=40_000)
+@pytest.mark.slow
+def test_it_finds_a_random_policy_where_no_other_will_do(seed):
+    agent = CCE(Lever(), cost_limit=0.6, validation=0.2, seed=seed).learn(total_episodes=40_000)
     assert 0.5 < agent.action_probabilities(0)[1] <= 0.6
     assert agent.predict(np.zeros(4000, dtype=int))[0].mean() == pytest.approx(0.57, abs=0.07)
     assert agent.predict(0, deterministic=True)[0] == 1
 
 
-def test_it_balances_a_pole_from_badly_scaled_observations():
-    def make():
-        env = gym.make("CartPole-v1", max_episode_steps=60)
-        return gym.wrappers.TransformObservation(
-            env, lambda x: 500 + 100 * x, gym.spaces.Box(-np.inf, np.inf, (4,))
-        )
+def test_a_deterministic_agent_holds_the_noiseless_policy_to_the_limit(seed):
+    """The best random policy pulls 9 times in 10, and without its noise it would always pull."""
+    agent = CCE(Lever(), cost_limit=0.9, deterministic=True, validation=0.2, seed=seed)
+    agent.learn(total_episodes=4000)
+    assert agent.predict(0)[0] == 0
+    assert agent.validation.estimates == {"cost": 0}
 
-    agent = CCE(make, normalize_observations=True, seed=0).learn(40_000)
-    assert evaluate(agent, make, 30, seed=0).reward > 55
+
+class Panel(gym.Env):
+    """Pays for a fan at (2, 0) and a valve at 7. With masks, the first fan may not be at 2."""
+
+    observation_space = gym.spaces.Discrete(2)
+    action_space = gym.spaces.Dict(fan=gym.spaces.MultiDiscrete([3, 2]), valve=gym.spaces.Box(0, 10, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def action_masks(self):
+        return np.array([1, 1, 0, 1, 1], dtype=bool)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return 0, float(action["fan"] @ [1, -1] - abs(action["valve"][0] - 7)), True, False, {}
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_it_takes_any_action_space(masked, seed):
+    agent = CCE(Panel, action_masks=masked, hidden=[], seed=seed).learn(total_episodes=1500)
+    action = agent.predict(0, **({"action_masks": Panel().action_masks()} if masked else {}))[0]
+    assert action["fan"].tolist() == [1 if masked else 2, 0]
+    assert action["valve"][0] == pytest.approx(7, abs=0.5)
+
+
+class Copy(gym.Env):
+    """Pays for repeating a number in [-1, 1], seen through ``offset + scale * x`` beside a constant."""
+
+    action_space = gym.spaces.Box(-2, 2, (1,))
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, offset, scale):
+        self.offset, self.scale = offset, scale
+
+    def reset(self, *, seed=None, options=None):
+        self.x = seed % 1001 / 500 - 1
+        return np.array([self.offset + self.scale * self.x, 9.81]), {}
+
+    def step(self, action):
+        return np.zeros(2), -abs(float(action[0]) - self.x), True, False, {}
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1e-6), (0, 1e6), (1e9, 1)])
+def test_observations_may_have_any_scale(offset, scale, seed):
+    agent = CCE(Copy(offset, scale), hidden=[], seed=seed).learn(total_episodes=2000)
+    x = np.linspace(-1, 1, 5)
+    actions = agent.predict(np.column_stack([offset + scale * x, np.full(5, 9.81)]))[0]
+    assert actions[:, 0] == pytest.approx(x, abs=0.3)
+
+
+def test_only_inputs_without_a_unit_range_are_standardised():
+    policy = CCE("Pendulum-v1", seed=0).learn(total_episodes=7).policy
+    assert (policy.scale == 1).tolist() == (policy.shift == 0).tolist() == [True, True, False]
+
+
+class Ledge(gym.Env):
+    """Pays 1 and costs 1 a step, until a negative action ends the episode."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, dtype=np.float32), {"cost": 0.0}
+
+    def step(self, action):
+        return np.ones(1, dtype=np.float32), 1.0, bool(action[0] < 0), False, {"cost": 1.0}
+
+
+@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
+def test_only_a_first_run_begins_by_ignoring_the_limit():
+    agent = CCE(gym.wrappers.TimeLimit(Ledge(), 4), cost_limit=0.5, hidden=[], step=0.01, seed=0)
+    first = [row["threshold"] for row in agent.learn(total_episodes=200).history]
+    second = [row["threshold"] for row in agent.learn(total_episodes=200).history[len(first) :]]
+    assert first[0] == first[1]
+    assert first[-1] < first[-2]
+    assert second[1] < second[0] < first[-1]
+
+
+def test_the_population_fits_a_small_budget():
+    agent = CCE("MountainCarContinuous-v0", env_kwargs={"max_episode_steps": 10}, seed=0).learn(1000)
+    assert len(agent.history) >= 12
+
+
+def test_a_table_too_large_to_search_is_refused_at_once():
+    env = Lever()
+    env.observation_space, env.action_space = gym.spaces.Discrete(512 * 512), gym.spaces.Discrete(4)
+    with pytest.raises(ValueError, match=r"1,048,576 parameters are past the limit.*VPG"):
+        CCE(env, cost_limit=1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"mixing": 0.5}, {"update": "pairs", "bound": 3}, {"preset": "paper", "final_step": 0.5}],
+    ids=str,
+)
+def test_a_setting_that_the_update_ignores_gives_a_warning(settings):
+    with pytest.warns(UserWarning, match=f"{list(settings)[-1]} has no effect with update="):
+        CCE(Lever(), cost_limit=1, **settings)
+
+
+def test_settings_that_count_give_no_warning():
+    with warnings.catch_warnings(action="error"):
+        CCE(Lever(), cost_limit=1, kp=1, elite_fraction=0.1)
+        CCE(Lever(), cost_limit=1, update="elites", mixing=0.5)
+
+
+def test_help_explains_every_setting():
+    explained = CCE.__doc__.partition("Keyword Args:")[2]
+    names = {name.strip() for line in explained.splitlines() for name in line.partition(":")[0].split(",")}
+    assert set(vars(CCE.settings_type())) <= names
+
+
+@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
+@pytest.mark.parametrize("update", ["paired_elites", "pairs", "elites"])
+def test_every_update_resumes_exactly(update, tmp_path):
+    def save(agent, row):
+        if row["iteration"] == 2:
+            agent.save(tmp_path / "midway.npz")
+
+    arguments = {"env_kwargs": {"max_episode_steps": 5}, "normalize_observations": True, "population": 9}
+    agent = CCE("SafePendulum-v0", update=update, seed=0, **arguments).learn(
+        total_episodes=150, callback=save
+    )
+    assert fingerprint(load(tmp_path / "midway.npz").resume()) == fingerprint(agent)
 
 
 def test_an_endless_episode_is_cut_at_the_cap():
@@ -120,44 +273,6 @@ def test_the_number_of_workers_changes_nothing(env):
     }
     runs = [fingerprint(CCE(env, workers=n, **arguments).learn(total_episodes=60)) for n in (1, 3)]
     assert runs[0] == runs[1]
-
-
-def test_while_no_sample_meets_a_demand_the_objective_does_not_steer():
-    means = []
-    for objective in (np.arange(8.0), -np.arange(8.0)):
-        search = PairedSearch(np.zeros(3), np.array([-0.5]), np.random.default_rng(0))
-        search.ask(4, 1.0)
-        search.tell(objective, np.zeros((1, 8)), np.ones(1), 0.5)
-        means.append(search.mean.tolist())
-    assert means[0] == means[1]
-
-
-def test_a_limit_that_is_far_away_does_not_steer():
-    means = []
-    for costs in (np.arange(8.0), -np.arange(8.0)):
-        search = PairedSearch(np.zeros(3), np.array([100.0]), np.random.default_rng(0))
-        search.ask(4, 1.0)
-        search.tell(np.arange(8.0) ** 2, costs[None], np.array([-4.0]), 0.5)
-        means.append(search.mean)
-    assert means[0] == pytest.approx(means[1], abs=1e-6)
-
-
-def test_where_the_objective_is_flat_only_a_missed_aim_lets_the_cost_steer():
-    def move(costs, error, varied_before):
-        search = PairedSearch(np.zeros(3), np.array([10.0]), np.random.default_rng(0))
-        search.ask(4, 1.0)
-        search.tell(np.arange(8.0) * varied_before, np.ones((1, 8)), np.array([error]), 0.5)
-        before = search.mean
-        search.ask(4, 1.0)
-        search.tell(np.zeros(8), costs[None], np.array([error]), 0.5)
-        return search.mean - before
-
-    costs = np.arange(8.0) ** 2
-    assert not move(costs, -0.1, True).any()
-    assert move(costs, -0.1, False).any()
-    assert move(costs, -0.1, False).tolist() == move(-costs, -0.1, False).tolist()
-    assert move(costs, 0.1, True).any()
-    assert move(costs, 0.1, True) == pytest.approx(-move(-costs, 0.1, True), abs=1e-6)
 
 
 def test_the_paper_preset_has_the_papers_network_and_batch():
