@@ -76,14 +76,16 @@ class Networks:
         self._dtype = np.float32 if self._legacy else spaces.feature_dtype(problem.observation_space)
 
     def initial(self, rng: np.random.Generator) -> np.ndarray:
-        """Random hidden layers and a last layer of zeros.
+        """Hidden layers of deviation ``init_scale``, and a last layer of zeros.
 
-        From all zeros, the output is cubic in the offsets, and the first steps carry little signal.
+        From all zeros, the output is cubic in the offsets, and the first steps carry little signal. But a
+        random first layer that is narrower than its input discards part of it, which is worse.
         """
-        parameters, (inputs, outputs) = np.zeros(self.size), self._layout.shapes[-1]
-        if self._settings.init_scale:
+        parameters, scale = np.zeros(self.size), self._settings.init_scale
+        (features, width), (inputs, outputs) = self._layout.shapes[0], self._layout.shapes[-1]
+        if scale := float(features <= width) if scale is None else scale:
             hidden = self.size - (inputs + 1) * outputs
-            parameters[:hidden] = self._settings.init_scale * rng.standard_normal(hidden)
+            parameters[:hidden] = scale * rng.standard_normal(hidden)
         return parameters
 
     def policy(self, parameters: np.ndarray) -> NetworkPolicy:

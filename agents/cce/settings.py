@@ -63,7 +63,8 @@ class CCESettings(Settings, EliteSettings):
         bound: With ``"elites"``, every parameter stays within plus or minus this.
         averaging: The returned policy averages the mean over about this share of the run.
         hidden, activation: The network. Discrete observations with Discrete actions get a table instead.
-        init_scale: The deviation with which the hidden layers of the first mean are drawn.
+        init_scale: The deviation with which the hidden layers of the first mean are drawn. None means
+            1, or 0 if there are more inputs than the first layer has units.
         stochastic: Whether discrete actions are sampled. None means yes for a table, no for a network.
         normalize_observations: Standardise the network's inputs by running means and deviations. None
             does so for each input whose space is not [-1, 1] or [0, 1] already.
@@ -93,7 +94,7 @@ class CCESettings(Settings, EliteSettings):
     averaging: float = 0.02
     hidden: tuple[int, ...] = (16, 16)
     activation: str = "relu"
-    init_scale: float = 1.0
+    init_scale: float | None = None
     stochastic: bool | None = None
     normalize_observations: bool | None = None
     gamma: float = 1.0
@@ -106,13 +107,14 @@ class CCESettings(Settings, EliteSettings):
         checks.choice("activation", self.activation, ("relu", "tanh"))
         self.check("episodes", checks.count, optional=True)
         self.check("cost_window", checks.count)
+        self.check("init_scale", checks.number, optional=True, at_least=0)
         self.check("hidden", checks.layer_sizes)
         self.check("common_starts", checks.flag)
         for name in ("stochastic", "normalize_observations"):
             self.check(name, checks.flag, optional=True)
         for name in ("deviation", "final_deviation", "bound", "max_error"):
             self.check(name, checks.number, above=0)
-        for name in ("kp", "ki", "init_scale"):
+        for name in ("kp", "ki"):
             self.check(name, checks.number, at_least=0)
         for name in ("final_step", "gamma", "scale_rate", "mean_share"):
             self.check(name, checks.number, above=0, at_most=1)
