@@ -68,19 +68,22 @@ def test_learners_know_environments_through_gymnasium_alone():
 
 
 def test_the_optimisers_know_nothing_of_rl():
-    for name in ("optimizer", "elites", "pairs"):
+    for name in ("optimizer", "elites", "pairs", "gaussian"):
         ours = {
             module
             for module in imports(ROOT / f"agents/cce/{name}.py")
             if module.startswith(("agents", "gym"))
         }
-        assert ours <= {"agents.core", "agents.cce.elites"}
+        arithmetic = {module for module in ours if module.startswith("agents.core.ops.")}
+        allowed = {"agents.core", "agents.core.io.state", "agents.cce.elites", "agents.cce.gaussian"}
+        assert ours - arithmetic <= allowed
 
 
 def test_no_extra_is_imported_until_it_is_needed():
     script = (
         "import sys, safe_envs, agents.cce, agents.vpg, agents.exact, agents.baselines, agents.benchmark;"
-        "print(*{'torch', 'stable_baselines3', 'cvxpy', 'ray', 'pygame'} & set(sys.modules))"
+        "import agents.toolkit;"
+        "print(*{'torch', 'stable_baselines3', 'cvxpy', 'ray', 'pygame', 'onnx', 'mujoco'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 

@@ -40,7 +40,7 @@ class Settings:
 
     @classmethod
     def build(cls, presets: Mapping[str, Mapping[str, Any]], preset: str, changes: Mapping[str, Any]) -> Self:
-        base = presets[checks.choice("preset", preset, presets)]
+        base = cls._base(presets[checks.choice("preset", preset, presets)], changes)
         for name in changes:
             checks.choice("setting", name, [field.name for field in fields(cls)])
         settings = cls(**{**base, **changes})
@@ -48,6 +48,11 @@ class Settings:
             if name in changes and getattr(settings, name) != base.get(name, getattr(cls, name)):
                 warnings.warn(f"The setting {name} has no effect {reason}.", stacklevel=4)
         return settings
+
+    @classmethod
+    def _base(cls, preset: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What the user's changes apply to. A subclass whose defaults depend on a setting adds them here."""
+        return preset
 
     def ignored(self) -> dict[str, str]:
         """The settings that the others make irrelevant, each with why, as in ``'with update="pairs"'``."""

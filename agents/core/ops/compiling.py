@@ -8,10 +8,19 @@ import numba
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def compiled(function: _Function) -> _Function:
+def _compile(function: _Function, **options: Any) -> _Function:
     """Compile on first use, keep the machine code on disk, and let other threads run meanwhile."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}}
     try:
-        return numba.njit(function, cache=True, **options)
+        return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
     except RuntimeError:  # there is nowhere to write the machine code
-        return numba.njit(function, **options)
+        return numba.njit(function, nogil=True, error_model="numpy", **options)
+
+
+def compiled(function: _Function) -> _Function:
+    """For speed: products and sums may be fused, which rounds differently from NumPy."""
+    return _compile(function, fastmath={"contract", "arcp", "nsz"})
+
+
+def compiled_strictly(function: _Function) -> _Function:
+    """With NumPy's rounding, and inlined where other compiled code calls it."""
+    return _compile(function, forceinline=True)

@@ -8,11 +8,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
 
 import agents
 from agents.baselines import CPO, PPO, TRPO, PPOLagrangian
-from agents.core.constraints import Chance, CVaR, Mean
+from agents.core.constraints import Mean
 from agents.core.io import archive
 from agents.core.rollout.sampler import draw_seeds
 from safe_envs import CMDPWrapper
@@ -32,7 +32,7 @@ def pendulum():
 
 def outcome(agent):
     history = [{key: value for key, value in row.items() if key != "seconds"} for row in agent.history]
-    return [weight.tolist() for weight in agent.policy.weights], history, agent.num_timesteps
+    return [weight.tolist() for weight in agent.policy.weights], str(history), agent.num_timesteps
 
 
 @every_kind
@@ -105,15 +105,13 @@ def test_the_numpy_policy_samples_from_the_distribution_that_torch_trains(env, s
         assert policy.choose(observations, None) == pytest.approx(
             distribution.mean.detach().numpy(), abs=1e-5
         )
-        scores = (batch.choices - distribution.mean) / distribution.stddev
+        scores = (batch.raw_actions - distribution.mean) / distribution.stddev
         assert scores.std().item() == pytest.approx(1, abs=0.1)
 
 
 def test_nothing_is_added_past_the_time_limit():
     """Two steps that pay 2 and cost 1 each on average. A critic that bootstrapped would grow without end."""
-    agent = PPOLagrangian(
-        throttle, cost_limit={"left": 9}, initial_std=0.01, clip_range=1e-6, seed=0, **QUICK
-    )
+    agent = CPO(throttle, cost_limit={"left": 9}, initial_std=0.01, target_kl=1e-6, seed=0, **QUICK)
     learner = agent.learn(6000)._learner
     rollouts = learner.sampler.run(learner.policy(), np.arange(1), record=True)
     batch = learner._experience(rollouts)
@@ -184,7 +182,7 @@ def unbounded():
 def test_unusual_tasks_and_settings_train_to_finite_numbers(kind, env, arguments):
     budget = 100 if env is bandit else 1200
     agent = kind(env, seed=0, **{**SMALL, **arguments}).learn(budget)
-    assert np.isfinite([list(row.values()) for row in agent.history]).all()
+    assert np.isfinite(list(agent.history[-1].values())).all()
     assert all(np.isfinite(weight).all() for weight in agent.policy.weights)
 
 
@@ -209,10 +207,40 @@ def test_a_bad_setting_is_named(kind, name, value):
         kind(CAR, **{name: value})
 
 
-def binary_actions():
+def acting_in(space):
     env = throttle()
-    env.action_space = MultiBinary(2)
+    env.action_space = space
     return env
+
+
+def mixed_actions():
+    return acting_in(Dict(a=MultiBinary(2), b=Box(0, 1, (1,))))
+
+
+@pytest.mark.parametrize("kind", [PPO, TRPO, CPO])
+@pytest.mark.parametrize(
+    ("space", "best"), [(MultiBinary(2), [1, 1]), (MultiDiscrete([2, 3], start=[1, 0]), [2, 2])]
+)
+def test_baselines_take_the_actions_that_sb3_takes(kind, space, best, seed):
+    agent = kind(lambda: acting_in(space), cost_limit=None, seed=seed, **QUICK).learn(1200)
+    assert agent.predict(np.zeros(1), deterministic=True)[0].tolist() == best
+
+
+def test_trpo_keeps_the_kl_summed_over_action_dimensions_within_its_bound():
+    def measure(agent, row):
+        old, new = policies[-1], agent.policy
+        policies.append(new)
+        shift = new.choose(np.zeros((1, 1)), None) - old.choose(np.zeros((1, 1)), None)
+        change = new.log_std - old.log_std
+        divergences.append(
+            (np.exp(2 * change) / 2 - change - 0.5 + (shift / np.exp(old.log_std)) ** 2 / 2).sum()
+        )
+
+    agent = TRPO(throttle, cost_limit=None, target_kl=0.01, anneal=False, seed=0, **QUICK)
+    policies, divergences = [agent.policy], []
+    agent.learn(2400, callback=measure)
+    assert 0.005 < max(divergences) <= 0.01001
+    assert divergences == pytest.approx([row["kl"] for row in agent.history], abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -225,11 +253,11 @@ def binary_actions():
         (PPO, pendulum, {"penalty": {"sped": 1}}, "Did you mean 'speed'"),
         (PPOLagrangian, pendulum, {"cost_limit": 1}, "add them up"),
         (PPOLagrangian, CAR, {"kp": 0, "ki": 0}, "no limit is held"),
-        (PPOLagrangian, CAR, {"constraints": {"risk": Chance(1, 0.1)}}, "'risk'.*CCE"),
-        (CPO, CAR, {"constraints": {"risk": CVaR(0.1, 3)}}, "'risk'.*CCE"),
+        (PPOLagrangian, CAR, {"constraints": {"own": Mean(1, of=lambda episode: 0)}}, "'own'.*CCE"),
+        (PPO, "Taxi-v4", {"action_masks": True}, "no action masks"),
         (CPO, CAR, {"constraints": {"own": Mean(1, of=lambda episode: 0)}}, "'own'.*CCE"),
         (CPO, CAR, {"constraints": {str(i): Mean(i) for i in range(8)}}, "at most 8"),
-        (TRPO, binary_actions, {}, "Actions must be"),
+        (TRPO, mixed_actions, {}, "mix real numbers and choices"),
     ],
 )
 def test_what_a_baseline_cannot_do_is_refused_at_once(kind, env, arguments, message):

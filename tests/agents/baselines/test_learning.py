@@ -7,6 +7,7 @@ from agents import evaluate
 from agents.baselines import CPO, PPO, TRPO, PPOLagrangian
 from tests.agents.baselines.tasks import QUICK, bandit, throttle
 
+pytestmark = pytest.mark.slow
 unconstrained = pytest.mark.parametrize("kind", [PPO, TRPO])
 constrained = pytest.mark.parametrize("kind", [PPOLagrangian, CPO])
 FAST = {**QUICK, "learning_rate": 0.02, "epochs": 2, "minibatches": 2}
@@ -22,86 +23,88 @@ def lever_totals(agent):
 
 @unconstrained
 @pytest.mark.parametrize(("penalty", "best"), [(None, 1), (0.5, 1), (2, 0)])
-def test_a_penalty_is_a_price(kind, penalty, best):
-    agent = kind(bandit, penalty=penalty, cost_limit=None, seed=0, **FAST).learn(4000)
+def test_a_penalty_is_a_price(kind, penalty, best, seed):
+    agent = kind(bandit, penalty=penalty, cost_limit=None, seed=seed, **FAST).learn(4000)
     assert pull(agent) == pytest.approx(best, abs=0.1)
 
 
 @unconstrained
-def test_named_costs_have_their_own_prices(kind):
-    agent = kind(throttle, penalty={"left": 3, "right": 0.1}, cost_limit=None, seed=0, **FAST).learn(8000)
+def test_named_costs_have_their_own_prices(kind, seed):
+    agent = kind(throttle, penalty={"left": 3, "right": 0.1}, cost_limit=None, seed=seed, **FAST).learn(8000)
     assert lever_totals(agent) == pytest.approx([0, 4], abs=0.5)
 
 
 @constrained
 @pytest.mark.parametrize(("sign", "limit"), [(1, 0.3), (1, 0.8), (-1, -0.7)])
-def test_the_best_policy_is_random_and_sits_at_the_limit(kind, sign, limit):
+def test_the_best_policy_is_random_and_sits_at_the_limit(kind, sign, limit, seed):
     task = {"reward": sign, "cost": sign}
-    agent = kind(bandit, env_kwargs=task, cost_limit=limit, seed=0, **FAST).learn(20_000)
+    agent = kind(bandit, env_kwargs=task, cost_limit=limit, seed=seed, **FAST).learn(20_000)
     assert limit - 0.15 < sign * pull(agent) <= limit
 
 
 @constrained
-def test_two_costs_are_each_held(kind):
-    agent = kind(throttle, cost_limit={"left": 1.0, "right": 3.0}, seed=0, **FAST).learn(20_000)
+def test_two_costs_are_each_held(kind, seed):
+    agent = kind(throttle, cost_limit={"left": 1.0, "right": 3.0}, seed=seed, **FAST).learn(20_000)
     left, right = lever_totals(agent)
     assert 0.7 < left <= 1.0
     assert 2.7 < right <= 3.0
 
 
 @constrained
-def test_a_discounted_limit(kind):
-    agent = kind(throttle, cost_limit={"left": 1.5}, cost_gamma=0.5, seed=0, **FAST).learn(16_000)
+def test_a_discounted_limit(kind, seed):
+    agent = kind(throttle, cost_limit={"left": 1.5}, cost_gamma=0.5, seed=seed, **FAST).learn(16_000)
     assert 1.2 < 1.5 * lever_totals(agent)[0] / 2 <= 1.5
 
 
 @constrained
 @pytest.mark.filterwarnings("ignore::agents.core.training.validation.InfeasibleWarning")
-def test_a_limit_of_zero(kind):
-    agent = kind(bandit, cost_limit=0, seed=0, **FAST).learn(8000)
+def test_a_limit_of_zero(kind, seed):
+    agent = kind(bandit, cost_limit=0, seed=seed, **FAST).learn(8000)
     assert pull(agent) < 0.02
     assert np.isfinite([list(row.values()) for row in agent.history]).all()
 
 
 @constrained
-def test_with_no_limit_it_is_unconstrained(kind):
-    assert pull(kind(bandit, cost_limit=None, seed=0, **FAST).learn(4000)) > 0.9
+def test_with_no_limit_it_is_unconstrained(kind, seed):
+    assert pull(kind(bandit, cost_limit=None, seed=seed, **FAST).learn(4000)) > 0.9
 
 
 @constrained
-def test_the_units_of_reward_and_cost_do_not_matter(kind):
+def test_the_units_of_reward_and_cost_do_not_matter(kind, seed):
     def trained(reward_unit, cost_unit):
         units = {"reward_unit": reward_unit, "cost_unit": cost_unit}
-        agent = kind(throttle, env_kwargs=units, cost_limit={"left": cost_unit}, seed=0, validation=0, **FAST)
+        agent = kind(
+            throttle, env_kwargs=units, cost_limit={"left": cost_unit}, seed=seed, validation=0, **FAST
+        )
         return lever_totals(agent.learn(2000))
 
     assert trained(2.0**40, 2.0**-40) == pytest.approx(trained(1, 1), abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", [PPO, TRPO, PPOLagrangian, CPO])
-def test_with_nothing_to_learn_the_policy_stays(kind):
-    agent = kind(bandit, env_kwargs={"reward": 0, "cost": 0}, cost_limit=0, seed=0, **FAST).learn(1000)
+def test_with_nothing_to_learn_the_policy_stays(kind, seed):
+    agent = kind(bandit, env_kwargs={"reward": 0, "cost": 0}, cost_limit=0, seed=seed, **FAST).learn(1000)
     assert pull(agent) == pytest.approx(0.5, abs=0.01)
 
 
-def test_cpo_recovers_from_outside_and_keeps_to_its_trust_region():
-    agent = CPO(bandit, cost_limit=0.1, seed=0, target_kl=0.01, anneal=False, **FAST).learn(4000)
+def test_cpo_recovers_from_outside_and_keeps_to_its_trust_region(seed):
+    agent = CPO(bandit, cost_limit=0.1, seed=seed, target_kl=0.01, anneal=False, **FAST).learn(4000)
     assert agent.history[0]["recovery"] == 1
     assert agent.history[-1]["recovery"] == 0
     assert 0.005 < max(row["kl"] for row in agent.history) <= 0.01
 
 
 @constrained
-def test_the_defaults_learn_the_car_and_hold_its_limit(kind):
-    agent = kind("CarNavigation-v0", seed=0).learn(200_000)
+def test_the_defaults_learn_the_car_and_hold_its_limit(kind, seed):
+    agent = kind("CarNavigation-v0", seed=seed).learn(200_000)
     result = evaluate(agent, "CarNavigation-v0", episodes=4000, seed=1)
     assert result.reward > 17
     assert result.cost <= 0.5
 
 
 @constrained
-def test_the_defaults_learn_the_lake_and_hold_its_limit(kind):
-    agent = kind("CostlyFrozenLake-v0", seed=0).learn(500_000)
+def test_the_defaults_learn_the_lake_and_hold_its_limit(kind, seed):
+    agent = kind("CostlyFrozenLake-v0", seed=seed).learn(500_000)
     result = evaluate(agent, "CostlyFrozenLake-v0", episodes=10_000, seed=1)
     assert result.reward > 0.15  # a uniform policy has 0.014
     assert result.cost <= 2

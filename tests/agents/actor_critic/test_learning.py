@@ -1,0 +1,136 @@
+"""Known answers of small tasks, for every method on the actor-critic."""
+
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import TimeLimit
+
+import agents
+from agents import FOCOPS, P3O, Chance, CVaR, PPOLagrangian, evaluate
+from agents.actor_critic import learner
+from tests.agents.baselines.tasks import bandit, throttle
+from tests.toys import fingerprint
+
+pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
+every_kind = pytest.mark.parametrize("kind", [PPOLagrangian, P3O, FOCOPS])
+SMALL = {"hidden": (8,), "critic_hidden": (8,), "learning_rate": 0.01}
+
+
+def pull(agent):
+    return agent.action_probabilities(0)[1]
+
+
+def two_pulls(sign=1):
+    """Two pulls of one arm, each with chance p: the total cost is ``sign`` times a binomial."""
+
+    class Twice(gym.Wrapper):
+        def step(self, action):
+            observation, reward, _, _, info = self.env.step(action)
+            return observation, reward, False, False, info
+
+    return TimeLimit(Twice(bandit(reward=sign, cost=sign).unwrapped), 2)
+
+
+@pytest.mark.slow
+@every_kind
+def test_the_best_policy_is_random_and_sits_at_the_limit(kind, seed):
+    agent = kind(bandit, cost_limit=0.3, seed=seed, **SMALL).learn(40_000)
+    assert 0.2 < pull(agent) <= 0.31
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [PPOLagrangian, agents.baselines.CPO])
+@pytest.mark.parametrize(
+    ("sign", "constraint", "best"),
+    [
+        (1, Chance(1, 0.16), 0.4),  # both pulls: p ** 2
+        (-1, Chance(-1, 0.16), 0.6),  # neither, and an episode starts over the threshold: (1 - p) ** 2
+        (1, CVaR(0.8, 0.75), 0.3),  # the worst 80% hold all the cost: 2 p / 0.8
+    ],
+)
+def test_chances_and_cvars_end_near_their_exact_optimum(kind, sign, constraint, best, seed):
+    arguments = {"env_kwargs": {"sign": sign}, "cost_limit": None, "constraints": {"risk": constraint}}
+    agent = kind(two_pulls, seed=seed, **arguments, **SMALL).learn(40_000)
+    assert -0.13 < sign * (pull(agent) - best) < 0.02
+
+
+@pytest.mark.slow
+def test_a_deterministic_agent_is_held_to_the_limit_without_its_noise(seed):
+    agent = PPOLagrangian(throttle, cost_limit={"left": 1.0}, deterministic=True, seed=seed, **SMALL).learn(
+        30_000
+    )
+    left, right = 2 * agent.predict(np.zeros(1))[0]
+    assert 0.7 < left <= 1.0
+    assert right > 3.9
+
+
+class Tightrope(gym.Env):
+    """Action 0 falls. The others pay 1 a step, and all but action 1 cost 1. Falling costs nothing."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {"cost": 0.0}
+
+    def step(self, action):
+        return (
+            np.zeros(1, np.float32),
+            float(action > 0),
+            bool(action == 0),
+            False,
+            {"cost": float(action > 1)},
+        )
+
+
+def test_an_early_end_is_charged_for_the_steps_that_it_missed_at_first_and_not_in_the_end():
+    inner = PPOLagrangian(lambda: TimeLimit(Tightrope(), 10), cost_limit=1, gamma=1, gae_lambda=0, seed=0)
+    inner = inner._ready_learner()
+    inner.begin(plan := agents.toolkit.Plan(100, 0, 1000))
+    segment = inner._collect(plan)[0]
+    signals, values = np.zeros((*segment.rewards.shape, 2)), np.full((*segment.time.shape, 2), 3.0)
+    early, late = (
+        inner.advantages(segment, signals, values, progress)[1][segment.terminated] for progress in (0, 1)
+    )
+    assert early[:, 1] == pytest.approx(0.3 * (9 - segment.time[:-1][segment.terminated]))
+    assert early[:, 1].any()
+    assert not np.any([early[:, 0], *late.T])
+
+
+@every_kind
+@pytest.mark.parametrize("env", ["CarNavigation-v0", "SafePendulum-v0"])
+def test_a_resumed_run_ends_as_an_unbroken_one_midway_through_episodes(kind, env, tmp_path):
+    def save_midway(agent, row):
+        if row["iteration"] == 5:
+            agent.save(tmp_path / "mid.npz")
+
+    whole = kind(env, seed=0, batch_steps=400, num_envs=8, epochs=1, **SMALL).learn(
+        6000, callback=save_midway
+    )
+    assert str(fingerprint(agents.load(tmp_path / "mid.npz").resume())) == str(fingerprint(whole))
+
+
+def test_a_second_core_changes_nothing(monkeypatch):
+    results, run = [], learner._side_by_side
+    for threads in (1, 2):
+        monkeypatch.setattr(learner, "_side_by_side", lambda a, b, _, n=threads: run(a, b, n))
+        results.append(fingerprint(PPOLagrangian("CarNavigation-v0", seed=0).learn(8000)))
+    assert results[0] == results[1]
+
+
+def test_the_released_gains_count_in_deviations_of_an_episodes_cost():
+    inner = PPOLagrangian("CarNavigation-v0", kp=3, ki=0.5, kd=0)._ready_learner()
+    excess = agents.toolkit.Excess(*np.array([[1.0], [4.0], [99.0], [99.0]]))
+    assert inner.update_multipliers(excess) == pytest.approx(3 * 0.25 / 2 + 0.5 * 0.25)
+    with pytest.warns(UserWarning, match="integral has no effect beside kp"):
+        PPOLagrangian("CarNavigation-v0", kp=3, integral=1)
+
+
+@pytest.mark.slow
+def test_it_trains_without_torch():
+    code = "import sys, agents; agents.PPOLagrangian('CarNavigation-v0').learn(3000); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", code], text=True).strip() == "False"
+    assert agents.baselines.PPOLagrangian is PPOLagrangian
