@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import importlib
 import math
+import operator
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
+
+_Choice = TypeVar("_Choice")
+_RELATIONS = {"above": operator.gt, "at least": operator.ge, "below": operator.lt, "at most": operator.le}
 
 
 class MissingExtraError(ImportError, gym.error.DependencyNotInstalled):
@@ -28,28 +32,34 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         ) from error
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    """A finite number from ``low`` to ``high``."""
+def number(
+    name: str,
+    value: Any,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    *,
+    above: float | None = None,
+    below: float | None = None,
+) -> float:
+    """A finite real number within the given bounds."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     if not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value}.")
-    _check_span(name, float(value), low, high)
+    _check_bounds(name, value, above, at_least, below, at_most)
     return float(value)
 
 
 def positive(name: str, value: Any) -> float:
     """A finite number above zero."""
-    if number(name, value) <= 0:
-        raise ValueError(f"{name} must be above 0, not {value}.")
-    return float(value)
+    return number(name, value, above=0)
 
 
-def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
-    """A whole number from ``low`` to ``high``."""
+def integer(name: str, value: Any, at_least: int, at_most: int | None = None) -> int:
+    """An integer of any size within the given bounds. A float is not one."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    _check_span(name, int(value), low, high)
+    _check_bounds(name, int(value), None, at_least, None, at_most)
     return int(value)
 
 
@@ -70,16 +80,19 @@ def interval(name: str, value: Any) -> tuple[float, float]:
     return low, high
 
 
-def choice(name: str, value: Any, choices: Iterable[Any]) -> None:
-    """Refuse a value that is not among ``choices``, pointing to the nearest one."""
-    known = list(choices)
-    if value not in known:
-        nearest = get_close_matches(str(value).lower(), map(str, known), n=1)
-        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        raise ValueError(f"Unknown {name} {value!r}: choose from {', '.join(map(repr, known))}.{hint}")
+def choice(what: str, value: Any, known: Iterable[_Choice]) -> _Choice:
+    """One of the known values. The error suggests the nearest, and lists them if they are few."""
+    choices = list(known)
+    if not isinstance(value, np.ndarray) and value in choices:
+        return value
+    by_lower = {str(each).lower(): each for each in choices}
+    nearest = get_close_matches(str(value).lower(), by_lower, n=1, cutoff=0.5)
+    hint = f" Did you mean {by_lower[nearest[0]]!r}?" if nearest else ""
+    listing = f" Known: {', '.join(map(str, choices))}." if 0 < len(choices) <= 30 else ""
+    raise ValueError(f"Unknown {what} {value!r}.{hint}{listing}")
 
 
-def _check_span(name: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ValueError(f"{name} must be {span}, not {value}.")
+def _check_bounds(name: str, value: Any, *bounds: float | None) -> None:
+    for (words, holds), bound in zip(_RELATIONS.items(), bounds, strict=True):
+        if bound is not None and not holds(value, bound):
+            raise ValueError(f"{name} must be {words} {bound:,}, not {value}.")

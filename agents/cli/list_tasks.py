@@ -1,5 +1,7 @@
 """``safe-envs list``: a table of the tasks."""
 
+import textwrap
+
 from agents.cli.common import Json, print_json, print_table
 
 
@@ -8,7 +10,7 @@ def list_tasks(as_json: Json = False) -> None:
     import gymnasium as gym
 
     from safe_envs import get_cost_limit, get_cost_range, get_time_limit
-    from safe_envs.registry import TASKS
+    from safe_envs.registry import TASKS, VELOCITY_TASKS
 
     def brief(space: gym.Space) -> str:
         return f"Box({space.shape[0]})" if isinstance(space, gym.spaces.Box) else str(space)
@@ -44,3 +46,5 @@ def list_tasks(as_json: Json = False) -> None:
                 for task in tasks
             ],
         )
+        print("\nWith the [mujoco] extra, each at a limit of 25 steps too fast in 1,000:")
+        print(textwrap.fill(", ".join(task.id for task in VELOCITY_TASKS), 79, break_on_hyphens=False))

@@ -15,6 +15,7 @@ from safe_envs._sim.random import layout_stream
 from safe_envs.point import core, lidar, robot
 
 _FARTHEST = 1e6
+_NO_ROOM = "The reset options leave no room for the rest of the layout: give that too."
 _TRIAL_LAYOUTS, _MOST_TRIES_FOR_EACH = 32, 25
 
 
@@ -44,12 +45,14 @@ class PointSimulator(PlanarSimulator):
 
     def has_room(self) -> bool:
         """Whether random layouts fit so often that a reset will never run out of tries."""
-        trial = self.replicate(_TRIAL_LAYOUTS)
-        trial.states["seed"] = np.arange(_TRIAL_LAYOUTS)
-        obs, poses = np.zeros((_TRIAL_LAYOUTS, self._obs_size), np.float32), np.empty((_TRIAL_LAYOUTS, 3))
-        mask = np.ones(_TRIAL_LAYOUTS, np.bool_)
-        tries = core.reset_all(trial.states, mask, trial._fixed, *trial._arrays, obs, poses)
-        return 0 < tries <= _TRIAL_LAYOUTS * _MOST_TRIES_FOR_EACH
+        return 0 < self._rehearse(self._fixed[:0], _TRIAL_LAYOUTS) <= _TRIAL_LAYOUTS * _MOST_TRIES_FOR_EACH
+
+    def _rehearse(self, given: np.ndarray, count: int) -> int:
+        """The layouts tried in ``count`` resets of a copy, or -1 if one of them found none that fits."""
+        trial = self.replicate(count)
+        trial.states["seed"] = np.arange(count)
+        obs, poses = np.zeros((count, self._obs_size), np.float32), np.empty((count, 3))
+        return core.reset_all(trial.states, np.ones(count, np.bool_), given, *trial._arrays, obs, poses)
 
     def fix_layout(self, layout_seed: int) -> None:
         """Start every episode from the layout and the pose that this seed draws."""
@@ -88,6 +91,8 @@ class PointSimulator(PlanarSimulator):
             else:
                 places = given[:, self._slices[name], :2]
                 places[:] = self._for_each(value, 2, partial(_centres, name, places.shape[1]))
+        if self._rehearse(given, len(given)) < 0:
+            raise ValueError(_NO_ROOM)
         return given
 
     def _reset_all(
@@ -95,7 +100,7 @@ class PointSimulator(PlanarSimulator):
     ) -> None:
         given = self._fixed if given is None else given
         if core.reset_all(self.states, mask, given, *self._arrays, obs, poses) < 0:
-            raise ValueError("The reset options leave no room for the rest of the layout: give that too.")
+            raise ValueError(_NO_ROOM)
 
     def _step_all(self, actions: np.ndarray, max_steps: int, *results: np.ndarray) -> int:
         return core.step_all(self.states, actions, max_steps, self._fixed, *self._arrays, *results)

@@ -7,7 +7,7 @@ from safe_envs import ENV_IDS
 def test_the_table_has_a_line_for_each_task(capsys):
     list_tasks()
     lines = {line.split()[0]: line.split() for line in capsys.readouterr().out.splitlines() if line.strip()}
-    assert set(ENV_IDS) <= lines.keys()
+    assert {*ENV_IDS, "HopperVelocity-v0,"} <= lines.keys()
     assert (lines["CarDwell-v0"][1], lines["CarDwell-v0"][-1]) == ("30", "-5")
 
 
