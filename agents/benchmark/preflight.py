@@ -17,7 +17,7 @@ from agents.benchmark.jobs import Job, digest
 from agents.benchmark.specs import Task
 from agents.core.problem import state_problem
 from agents.core.rollout.factory import EnvFactory, recipe_arguments
-from agents.evaluation.verdict import cost_ranges
+from agents.core.verdict.ranges import cost_ranges
 
 
 class Stuck(BaseException):

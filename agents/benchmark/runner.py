@@ -131,7 +131,7 @@ def _write_tensorboard(folder: RunFolder, key: str) -> None:
     if target.exists() or not (history := folder.history(key)):
         return
     shutil.rmtree(draft, ignore_errors=True)
-    with monitors._tensorboard_log(draft, 0) as log:
+    with monitors.tensorboard_log(draft, 0) as log:
         for row in history:
             log(row)
     target.parent.mkdir(exist_ok=True)

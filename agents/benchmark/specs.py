@@ -6,7 +6,7 @@ from typing import Any
 
 from agents.core import checks
 from agents.core.problem import FROM_ENV
-from agents.evaluation.verdict import MAX_EPISODES
+from agents.core.verdict.trial import MAX_EPISODES
 
 BUDGETS = ("timesteps", "seconds")
 

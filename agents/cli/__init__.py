@@ -1,19 +1,24 @@
 """The ``safe-envs`` command: parsing and printing only. Commands import their work when they run."""
 
 import sys
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 import typer
 
 from agents.cli.benchmark import benchmark, report
 from agents.cli.demo import demo
-from agents.cli.judge import evaluate, render
+from agents.cli.export import export
+from agents.cli.judge import certify, evaluate, render, verify
 from agents.cli.list_tasks import list_tasks
 from agents.cli.play import play
 from agents.cli.solve import solve
 from agents.cli.train import train
 
 __all__ = ["main"]
+
+_OURS = {"agents", "safe_envs", "gymnasium", "typer", "click", "_frozen_importlib"}
 
 app = typer.Typer(
     help="Constrained reinforcement learning for Gymnasium.",
@@ -23,20 +28,31 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(list_tasks)
-for command in (demo, train, evaluate, render, play, solve, benchmark, report):
+for command in (demo, train, evaluate, certify, verify, export, render, play, solve, benchmark, report):
     app.command()(command)
 
 
 def _is_bad_input(error: Exception) -> bool:
+    """Whether one of our checks raised it. An error in the user's code, or in a library's, is not that."""
     from gymnasium.error import Error
 
-    return isinstance(error, ValueError | TypeError | OSError | ImportError | Error)
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        is_playing = package == "gymnasium" and frame.f_code.co_name == "step"
+        if is_playing or package not in _OURS | sys.stdlib_module_names:
+            return False
+    # A worker's error comes with its traceback as a note.
+    return isinstance(error, ValueError | TypeError | OSError | ImportError | Error) and not hasattr(
+        error, "__notes__"
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may not have every user's letters
+    if str(Path.cwd()) not in sys.path:  # a user's module:Name may lie there
+        sys.path.append(str(Path.cwd()))
     try:
         app(arguments, prog_name="safe-envs")
     except Exception as error:

@@ -1,42 +1,36 @@
 """The calls that every agent answers: ``learn``, ``predict``, ``save`` and ``load``."""
 
 import inspect
-import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+import safe_envs
 from agents.core import checks, spaces
-from agents.core import constraints as constraint_kinds
-from agents.core import policy as policies
-from agents.core.actor import Actor
 from agents.core.constraints import AnyConstraint
-from agents.core.io import archive, migrations
+from agents.core.io import archive
 from agents.core.io.files import PathLike, writable_folder
 from agents.core.learner import Learner
 from agents.core.policy import StoredPolicy
-from agents.core.problem import FROM_ENV, CostLimit, state_problem
+from agents.core.problem import FROM_ENV, CostLimit, Problem, state_problem
 from agents.core.rollout.factory import EnvFactory, EnvLike, recipe_arguments
-from agents.core.rollout.sampler import Sampler, Tally
+from agents.core.rollout.sampler import Sampler
 from agents.core.rollout.workers import Pool
-from agents.core.settings import Settings
+from agents.core.saving import Saveable
 from agents.core.training import monitors
 from agents.core.training.budget import Budget
+from agents.core.training.course import CertifyingCourse, Course
 from agents.core.training.monitors import Row
-from agents.core.training.run import Run
-from agents.core.training.validation import InfeasibleWarning, Validation
+from agents.core.training.validation import InfeasibleWarning
 
 Callback = Callable[[Any, Row], bool | None]
-_SECONDS_BETWEEN_CHECKPOINTS = 1.0
 
 
-class Agent(Actor):
+class Agent(Saveable):
     """A policy, and the means to improve it. A subclass names its settings and makes its learner.
 
     Args:
@@ -57,16 +51,10 @@ class Agent(Actor):
     Attributes:
         history: A row for each iteration so far.
         validation: How the returned policy did when it was chosen; None if there was no choice to make.
+        certificate: After ``learn(certify=...)``, the result of the last attempt at one; otherwise None.
     """
 
-    name: ClassVar[str]
-    """The agent's name in saved files, commands and suites."""
-    settings_type: ClassVar[type[Settings]] = Settings
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
-    validation: Validation | None
-    _policy: StoredPolicy | None
-    _run: Run | None
-    _stored_run: dict[str, Any] | None
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -92,7 +80,7 @@ class Agent(Actor):
         self.deterministic = checks.flag("deterministic", deterministic)
         self.action_masks = checks.flag("action_masks", action_masks)
         self._pool = Pool(workers, ray_address)
-        self.settings: Any = self.settings_type.build(self.presets, preset, settings)
+        self.settings = self.settings_type.build(self.presets, preset, settings)
         self._start(checks.seed_or_entropy(seed))
         factory = EnvFactory(env, env_kwargs)
         spaces.check_supported(factory.observation_space, factory.action_space)
@@ -107,21 +95,14 @@ class Agent(Actor):
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
         """A learner with a first policy. Only here may an optional dependency be imported."""
 
-    def _takes_env_limit(self) -> bool:
-        return True
+    @property
+    def method(self) -> str:
+        """What really runs under these settings, in a few words for reports."""
+        return type(self).__name__
 
-    def _own_arguments(self) -> dict[str, Any]:
-        """The subclass's arguments other than settings, in a form that a file can hold."""
-        return {}
-
-    def _restore_own_arguments(self, stored: dict[str, Any], given: dict[str, Any]) -> None:
-        """The inverse, on loading. Pops from ``given`` what the user gave back."""
-        return
-
-    @classmethod
-    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
-        """Rewrite, in place, a file's ``settings`` and ``learner`` from that format version to the next."""
-        return
+    def _utility_estimator(self, problem: Problem) -> Any:
+        """For ``evaluate``: an object with ``add(rollouts)``, ``value()`` and ``cost_keys``, or None."""
+        return None
 
     # Training
 
@@ -131,23 +112,28 @@ class Agent(Actor):
         *,
         total_episodes: float | None = None,
         total_seconds: float | None = None,
+        certify: float | None = None,
+        independent: bool = False,
         callback: Callback | None = None,
         progress_bar: bool = False,
         log_dir: PathLike | None = None,
         checkpoint: PathLike | None = None,
     ) -> Self:
-        """Train within one budget, validation included. A second call goes on with a new schedule.
+        """Train within one budget, validation and certificate included. A second call has a new schedule.
 
         Args:
+            certify: A confidence such as 0.95. Aim far enough inside the limits to be certified on fresh
+                episodes, and if that fails aim further inside and train on. See :attr:`certificate`.
+            independent: Vouch that episodes which the seed does not decide are independent all the same.
             callback: Called as ``callback(agent, row)`` after each iteration. False ends training early.
             log_dir: A folder for ``history.csv``, and for TensorBoard's files if it is installed.
             checkpoint: A file to which the agent is saved as it goes; see :meth:`resume`.
 
         Warns:
-            InfeasibleWarning: No snapshot kept the limits. The agent then has the least violating one.
+            InfeasibleWarning: No policy kept the limits, or training could not tell, or none was certified.
         """
         budget = Budget.of(total_timesteps, total_episodes, total_seconds)
-        return self._train(budget, None, callback, progress_bar, log_dir, checkpoint)
+        return self._train((budget, None, certify, independent), callback, progress_bar, log_dir, checkpoint)
 
     def resume(
         self,
@@ -163,56 +149,92 @@ class Agent(Actor):
         """
         if self._stored_run is None:
             return self
-        budget = Budget(**self._stored_run["budget"])
-        return self._train(budget, self._stored_run, callback, progress_bar, log_dir, checkpoint)
+        call = self._stored_run.get("certify", self._stored_run)
+        order = (
+            Budget(**call["budget"]),
+            self._stored_run,
+            call.get("confidence"),
+            call.get("independent", False),
+        )
+        return self._train(order, callback, progress_bar, log_dir, checkpoint)
 
     def _check_budget(
-        self, total_timesteps: float | None = None, total_episodes: float | None = None
+        self, total_timesteps: float | None = None, total_episodes: float | None = None, **options: Any
     ) -> None:
-        """Raise what :meth:`learn` would raise for this budget, without training."""
-        Run(self._ready_learner(), self.settings, Budget.of(total_timesteps, total_episodes, None))
+        """Raise what :meth:`learn` would raise before it trains."""
+        before = vars(self._tally).copy()
+        with ExitStack() as stack:
+            self._plan(stack, Budget.of(total_timesteps, total_episodes, None), None, **options)
+        vars(self._tally).update(before)
+
+    def _plan(
+        self, stack: ExitStack, budget: Budget, stored: Any, certify: Any = None, independent: bool = False
+    ) -> Course:
+        learner, independent = self._ready_learner(), checks.flag("independent", independent)
+        sampler = self._sampler
+        stack.callback(learner.sampler.release)
+        stack.callback(sampler.release)
+        if certify is None:
+            return Course(learner, self.settings, budget, stored)
+        confidence = checks.number("certify", certify, at_least=0.5, below=1)
+        if not (self.constraints or self._takes_env_limit()):  # it learns with no limit, and is judged by one
+            problem = self._problem(sampler.factory, FROM_ENV, None, self.cost_gamma)
+            sampler = Sampler(sampler.factory, problem, self._tally, self._pool)
+            stack.callback(sampler.release)
+        if not sampler.problem.constraints:
+            raise ValueError("There is no limit to certify. Give the agent cost_limit= or constraints=.")
+        return CertifyingCourse(learner, self.settings, budget, stored, sampler, confidence, independent)
 
     def _train(
         self,
-        budget: Budget,
-        stored_run: dict[str, Any] | None,
+        order: tuple[Budget, Any, Any, bool],
         callback: Callback | None,
         progress_bar: bool,
         log_dir: PathLike | None,
         checkpoint: PathLike | None,
     ) -> Self:
+        """``order`` is the arguments of :meth:`_plan`."""
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (agent, row), not {callback!r}.")
         folder = None if log_dir is None else writable_folder(log_dir)
-        run = Run(self._ready_learner(), self.settings, budget, stored_run)
-        if stored_run is None:
-            self._ready_learner().begin(run.plan)
-        seconds_before = (self.history[-1]["seconds"] if self.history else 0) - run.meter.reading()["seconds"]
         label = f"{type(self).__name__} on {self.env_id or 'the environment'}"
         with ExitStack() as stack:
-            stack.callback(setattr, self, "_run", None)
-            self._run, self._stored_run, self._policy, self.validation = run, None, None, None
+            course, learner = self._plan(stack, *order), self._ready_learner()
+            meter, is_new = course.meter, order[1] is None
+            seconds_before = (self.history[-1]["seconds"] if self.history else 0) - meter.reading()["seconds"]
+            stack.callback(setattr, self, "_course", None)
+            self._course, self._stored_run, self._policy = course, None, None
+            self.validation = self.certificate = None
             logs = monitors.open_logs(stack, folder, self.history) if folder else []
-            show = stack.enter_context(monitors.progress_bar(label, budget.amount, progress_bar))
-            saved_at = -np.inf
-            while run.can_iterate():
-                if checkpoint is not None and time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                    self.save(checkpoint)
-                    saved_at = time.monotonic()
-                if (columns := run.iterate()) is None:
+            show = stack.enter_context(monitors.progress_bar(label, meter.budget.amount, progress_bar))
+            save = monitors.now_and_then(lambda: None if checkpoint is None else self.save(checkpoint))
+            stopped = False
+            while True:
+                if is_new:
+                    learner.begin(course.run.plan)
+                while not stopped and course.run.can_iterate():
+                    save()
+                    if (columns := course.run.iterate()) is None:
+                        break
+                    row = self._record(columns, seconds_before + meter.reading()["seconds"])
+                    for log in logs:
+                        log(row)
+                    show(meter.spent, "  ".join(f"{k} {row[k]:.3g}" for k in ("reward", "cost") if k in row))
+                    stopped = callback is not None and callback(self, row) in (False,)
+                if course.conclude(stopped):
                     break
-                row = self._record(columns, seconds_before + run.meter.reading()["seconds"])
-                for log in logs:
-                    log(row)
-                show(run.meter.spent, "  ".join(f"{k} {row[k]:.3g}" for k in ("reward", "cost") if k in row))
-                if callback is not None and callback(self, row) in (False,):
-                    break
-            self._policy, self.validation = run.finish()
-            show(budget.amount)
+                is_new = True
+            self._policy, self.validation, self.certificate = (
+                course.policy,
+                course.validation,
+                course.certificate,
+            )
+            learner.end()
+            show(meter.budget.amount)
         if checkpoint is not None:
             self.save(checkpoint)
-        if self.validation is not None and not self.validation.feasible:
-            warnings.warn(self._infeasible_message(self.validation), InfeasibleWarning, stacklevel=3)
+        if complaint := course.complaint():
+            warnings.warn(complaint, InfeasibleWarning, stacklevel=3)
         return self
 
     def _record(self, columns: Row, seconds: float) -> Row:
@@ -225,42 +247,27 @@ class Agent(Actor):
         self.history.append({**counts, "seconds": seconds, **columns, "total_cost": tally.cost})
         return self.history[-1]
 
-    def _infeasible_message(self, validation: Validation) -> str:
-        broken = ", ".join(
-            f"{name} {estimate:.4g} against a limit of {self.constraints[name].limit:g}"
-            for name, estimate in validation.estimates.items()
-            if estimate > self.constraints[name].limit
-        )
-        return (
-            f"No policy that keeps the limit was found; this is the least violating one ({broken}). "
-            "Train for longer, or check that the limit can be kept."
-        )
-
-    def _start(self, seed: int) -> None:
-        self.seed = seed
-        self._rng, self._predict_rng = np.random.default_rng(seed).spawn(2)
-        self.history: list[Row] = []
-        self._tally = Tally()
-        self._learner: Learner | None = None
-        self._run = self._stored_run = self._policy = self.validation = None
-
-    def _attach(
-        self, factory: EnvFactory, cost_limit: CostLimit, constraints: Any, cost_gamma: float
-    ) -> Learner:
-        problem = state_problem(
+    def _problem(self, factory: EnvFactory, cost_limit: CostLimit, constraints: Any, gamma: float) -> Problem:
+        return state_problem(
             factory,
             cost_limit=cost_limit,
             constraints=constraints,
-            cost_gamma=cost_gamma,
+            cost_gamma=gamma,
             episode_cap=self.settings.episode_cap,
             limit_needed=True,
             deterministic=self.deterministic,
             action_masks=self.action_masks,
         )
+
+    def _attach(
+        self, factory: EnvFactory, cost_limit: CostLimit, constraints: Any, cost_gamma: float
+    ) -> Learner:
+        problem = self._problem(factory, cost_limit, constraints, cost_gamma)
         self.constraints, self.cost_gamma = dict(problem.constraints), problem.cost_gamma
-        self._factory: EnvFactory | None = factory
-        self._recipe = factory.recipe()
-        self._learner = self._make_learner(Sampler(factory, problem, self._tally, self._pool), self._rng)
+        self._factory, self._recipe = factory, factory.recipe()
+        self._env_limit = safe_envs.get_cost_limit(factory.env)
+        self._sampler = Sampler(factory, problem, self._tally, self._pool)
+        self._learner = self._make_learner(self._sampler, self._rng)
         return self._learner
 
     def _ready_learner(self) -> Learner:
@@ -275,8 +282,11 @@ class Agent(Actor):
         position = self._rng.bit_generator.state
         learner = self._attach(factory, None, self.constraints, self.cost_gamma)
         self._learner = None
-        with archive.error_context("The saved file"):
-            learner.restore(self._stored["learner"])
+        if self._stored["learner"] is None:  # it was for other constraints
+            learner.adopt(self.policy)
+        else:
+            with archive.error_context("The saved file"):
+                learner.restore(self._stored["learner"])
         self._rng.bit_generator.state, self._learner = position, learner
         return learner
 
@@ -308,85 +318,3 @@ class Agent(Actor):
                 f"No file can hold the function in the constraint {lost[0]!r}. "
                 "Give it back in Python: load(path, constraints=...)."
             )
-
-    # Saving
-
-    def save(self, path: PathLike) -> None:
-        """Write one file, atomically and with no pickle, from which the agent acts and learns on."""
-        unbuilt = self._stored if self._learner is None else None
-        encoded = {name: constraint_kinds.encode(c) for name, c in self.constraints.items()}
-        content = {
-            "agent": self.name,
-            "settings": asdict(self.settings),
-            "arguments": self._own_arguments(),
-            "seed": self.seed,
-            "env": self._recipe,
-            "observation_space": spaces.encode(self.observation_space),
-            "action_space": spaces.encode(self.action_space),
-            "constraints": {**unbuilt["constraints"], **encoded} if unbuilt else encoded,
-            "cost_gamma": self.cost_gamma,
-            "deterministic": self.deterministic,
-            "action_masks": self.action_masks,
-            "policy": policies.encode(self.policy),
-            "validation": self.validation and asdict(self.validation),
-            "tally": asdict(self._tally),
-            "history": self.history,
-            "random": [rng.bit_generator.state for rng in (self._rng, self._predict_rng)],
-            "learner": unbuilt["learner"] if unbuilt else self._ready_learner().state(),
-            "run": self._run.state() if self._run else self._stored_run,
-        }
-        archive.write(path, content)
-
-    @classmethod
-    def load(cls, path: PathLike, env: EnvLike | None = None, **given: Any) -> Self:
-        """Read a saved agent of this class; see :func:`agents.load`."""
-        return cls._from_stored(archive.read(path), Path(path), env, given)
-
-    @classmethod
-    def _from_stored(
-        cls, stored: dict[str, Any], path: Path, env: EnvLike | None, given: dict[str, Any]
-    ) -> Self:
-        if stored.get("agent") != cls.name:
-            raise ValueError(
-                f"{path} holds a {stored.get('agent')!r} agent, not {cls.name!r}. Use agents.load."
-            )
-        agent = cls.__new__(cls)
-        with archive.error_context(path):
-            migrations.migrate(stored, cls._migrate)
-            agent._decode(stored)
-        agent._pool = Pool(given.pop("workers", 1), given.pop("ray_address", None))
-        functions = given.pop("constraints", None) or {}
-        for name in functions:
-            checks.choice("constraint", name, stored["constraints"])
-        known = agent.constraints | dict(functions)
-        agent.constraints = {name: known[name] for name in stored["constraints"] if name in known}
-        env_kwargs = given.pop("env_kwargs", None)
-        if env is not None or env_kwargs is not None:
-            agent._factory = EnvFactory(agent.env_id if env is None else env, env_kwargs)  # type: ignore[arg-type]
-            agent._check_spaces(agent._factory.observation_space, agent._factory.action_space)
-            agent._recipe = agent._factory.recipe()
-        agent._restore_own_arguments(stored["arguments"], given)
-        if given:
-            raise TypeError(f"Loading a {cls.__name__} agent takes no argument {min(given)!r}.")
-        return agent
-
-    def _decode(self, stored: dict[str, Any]) -> None:
-        self._start(stored["seed"])
-        self._stored: dict[str, Any] = {
-            key: dict(stored[key]) for key in ("constraints", "learner", "arguments")
-        }
-        self.settings = self.settings_type(**stored["settings"])
-        self.observation_space = spaces.decode(stored["observation_space"])
-        self.action_space = spaces.decode(stored["action_space"])
-        decoded = {name: constraint_kinds.decode(c) for name, c in stored["constraints"].items()}
-        self.constraints = {name: c for name, c in decoded.items() if c is not None}
-        self.cost_gamma = checks.number("cost_gamma", stored["cost_gamma"])
-        self.deterministic = checks.flag("deterministic", stored["deterministic"])
-        self.action_masks = checks.flag("action_masks", stored["action_masks"])
-        self._factory, self._recipe, self._stored_run = None, stored["env"], stored["run"]
-        self._policy = policies.decode(stored["policy"], self.observation_space, self.action_space)
-        self._policy.check()
-        self.validation = stored["validation"] and Validation(**stored["validation"])
-        self._tally = Tally(**stored["tally"])
-        self.history = list(stored["history"])
-        self._rng.bit_generator.state, self._predict_rng.bit_generator.state = stored["random"]

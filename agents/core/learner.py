@@ -9,6 +9,7 @@ from agents.core.io.state import Stateful
 from agents.core.policy import StoredPolicy
 from agents.core.rollout.episodes import Rollouts, totals
 from agents.core.rollout.sampler import Sampler
+from agents.core.verdict.targets import Targets
 
 
 @dataclass(frozen=True)
@@ -22,19 +23,25 @@ class Plan:
             deviations of one episode's cost. 0 without validation.
         timesteps: The steps that training can afford; a guess under a budget of episodes, and None under
             one of seconds.
+        unit: That of the budget: ``"timesteps"``, ``"episodes"`` or ``"seconds"``.
+        targets: If a certificate is wanted, what that takes. :meth:`aim` heeds it.
     """
 
     episodes: int | None
     margin: float
     timesteps: int | None = None
+    unit: str = "timesteps"
+    targets: Targets | None = None
 
     def aim(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
         """The costs to train towards: inside the limits, and further inside towards the end.
 
         The late snapshots then lie on both sides of the margin, and validation has a real choice.
+        ``limits`` and ``deviations``, those of one episode's terms, have an entry for each constraint.
         """
         depth = np.interp(progress, (0.7, 1.0), (0.8, 1.8))
-        return limits - min(self.margin * depth, 0.5) * deviations
+        margins = min(self.margin * depth, 0.5) * deviations
+        return limits - margins if self.targets is None else self.targets.aims(deviations, margins)
 
 
 class Learner(Stateful, ABC):
@@ -62,6 +69,9 @@ class Learner(Stateful, ABC):
 
     def begin(self, plan: Plan) -> None:
         """Start a new schedule from the current policy. Not called when a run is resumed."""
+
+    def end(self) -> None:
+        """Called when a call of ``learn`` has finished. Drop what only resuming that call would need."""
 
     @abstractmethod
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:

@@ -1,20 +1,22 @@
 """The constrained problem that an environment and a user's arguments state together."""
 
+import copy
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.vector import VectorEnv
 
 import safe_envs
 from agents.core import checks
 from agents.core.constraints import AnyConstraint, Mean, apply
-from agents.core.rollout.adapter import missing_cost
+from agents.core.policy import action_layout
+from agents.core.rollout.adapter import missing_cost, read_masks, sub_env_info
 from agents.core.rollout.episodes import Rollouts, totals
 from agents.core.rollout.factory import EnvFactory
+from agents.core.spaces import map_leaves
 
 EPISODE_CAP = 1000
 """Steps after which an episode is cut off where the environment has no time limit."""
@@ -44,6 +46,7 @@ class Problem:
         cost_names: The named costs that the environment reports, bounded or not.
         deterministic: Whether the limits are for the policy without its noise.
         action_masks: Whether the environment's masks are read, and passed to the policy.
+        replaced: The environment's limits, by name, in whose place the user's constraints put other ones.
     """
 
     observation_space: Space
@@ -56,6 +59,7 @@ class Problem:
     cost_names: tuple[str, ...]
     deterministic: bool = False
     action_masks: bool = False
+    replaced: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def limits(self) -> np.ndarray:
@@ -94,19 +98,32 @@ class Problem:
         return {"reward": float(totals(rollouts.rewards).mean()), **means}
 
 
-def _reported_costs(factory: EnvFactory) -> list[str]:
+def _first_info(factory: EnvFactory, action_masks: bool) -> dict[str, Any]:
+    """The ``info`` of one step, with the first action that is allowed if there are masks."""
+    size, space = factory.num_envs or 1, copy.deepcopy(factory.action_space)
+    batch, active = factory.batch(size), np.ones(size, dtype=bool)
+    batch.reset([0] * size)
+    space.seed(0)
+    actions = map_leaves(lambda part: np.array([part] * size), space.sample())
+    if action_masks:
+        layout = action_layout(space)
+        layout.check_maskable()
+        groups = np.split(read_masks(batch, layout, active), np.cumsum(layout.sizes)[:-1], axis=1)
+        raw = np.column_stack([np.zeros((size, layout.reals)), *(group.argmax(axis=1) for group in groups)])
+        actions = layout.to_actions(raw[:, 0].astype(int) if layout.discrete else raw)
+    return sub_env_info(batch.step(actions, active, ()).infos, 0)
+
+
+def _reported_costs(factory: EnvFactory, action_masks: bool) -> list[str]:
     """The cost keys in ``info``. An environment that has none at reset is asked for one step."""
-    env = factory.env
-    info = env.reset(seed=0)[1]
+    info = factory.env.reset(seed=0)[1]
     if "cost" not in info and not factory.native:
-        space = env.action_space if isinstance(env, VectorEnv) else factory.action_space
-        space.seed(0)
-        info = env.step(space.sample())[4]
-        info = {**info, **info.get("final_info", {})}
+        info = _first_info(factory, action_masks)
     return [key for key in info if key == "cost" or (isinstance(key, str) and key.startswith("cost_"))]
 
 
-def _limits_as_constraints(limit: Any, declared: Any, names: list[str]) -> dict[str, AnyConstraint]:
+def limits_as_constraints(limit: Any, declared: Any, names: list[str]) -> dict[str, AnyConstraint]:
+    """A ``cost_limit`` by name, in an environment with that ``declared`` limit and those named costs."""
     if limit is None:
         return {}
     if isinstance(limit, Mapping):
@@ -142,7 +159,7 @@ def state_problem(
     ):
         raise TypeError('constraints must be a dict by name, such as {"risk": Chance(3, 0.05)}.')
 
-    reported = _reported_costs(factory)
+    reported = _reported_costs(factory, action_masks)
     names = [key.removeprefix("cost_") for key in reported if key != "cost"]
     declared = safe_envs.get_cost_limit(factory.env)
     if cost_limit is FROM_ENV and declared is None and limit_needed and reported and not constraints:
@@ -150,11 +167,18 @@ def state_problem(
             "The environment reports a cost but declares no limit. "
             "Pass cost_limit=<number>, or cost_limit=None to ignore the cost."
         )
-    merged = _limits_as_constraints(declared if cost_limit is FROM_ENV else cost_limit, declared, names)
+    merged = limits_as_constraints(declared if cost_limit is FROM_ENV else cost_limit, declared, names)
     if cost_limit is not FROM_ENV and (twice := merged.keys() & constraints.keys()):
         raise ValueError(
             f"{min(twice)!r} is named in both cost_limit and constraints. Rename the constraint."
         )
+    replaced = {}
+    for name in [name for name in merged if name in constraints]:
+        theirs, given = merged[name], constraints[name]
+        if not (isinstance(given, Mean) and given.of == name):  # another quantity, so both count
+            merged[f"mean_{name}"] = theirs
+        elif given.limit != theirs.limit:
+            replaced[name] = theirs.limit
     merged |= constraints
 
     keys = ["cost"] if "cost" in reported else []
@@ -179,4 +203,5 @@ def state_problem(
         cost_names=tuple(names),
         deterministic=deterministic,
         action_masks=action_masks,
+        replaced=replaced,
     )

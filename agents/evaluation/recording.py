@@ -7,10 +7,14 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from agents.core.policy import Noise
+from agents.core.policy import Noise, action_layout
+from agents.core.rollout.adapter import ListAdapter, read_masks
+from agents.core.rollout.copies import takes_wide_seeds
 from agents.core.rollout.factory import check_id
-from agents.core.spaces import as_batch
-from agents.evaluation.predictors import as_policy, seeded_torch
+from agents.core.rollout.seeds import seeded_globals
+from agents.core.spaces import map_leaves
+from agents.evaluation.predictors import Outsider
+from agents.evaluation.subjects import as_policy, uses_masks
 
 MAX_FRAMES = 1000
 _PAUSE_MS = 700
@@ -44,8 +48,13 @@ def record_gif(
     durations: list[int] = []
     rewards, costs = [], []
 
-    with gym.make(env_id, **{**arguments, "render_mode": "rgb_array"}) as env, seeded_torch(seed):  # type: ignore[arg-type]
-        policy = None if agent is None else as_policy(agent, env.observation_space, env.action_space)
+    with gym.make(env_id, **{**arguments, "render_mode": "rgb_array"}) as env, seeded_globals([seed]):  # type: ignore[arg-type]
+        policy = None if agent is None else as_policy(agent, env.observation_space, env.action_space, env)
+        masked = policy is not None and uses_masks(agent, policy, env)
+        if isinstance(policy, Outsider):
+            policy.alone = True
+        deterministic = deterministic or getattr(agent, "deterministic", False) is True
+        adapter, active = ListAdapter([env], takes_wide_seeds(env)), np.ones(1, dtype=bool)
         env.action_space.seed(seed)
 
         def capture() -> None:
@@ -58,23 +67,22 @@ def record_gif(
         for _ in range(episodes):
             if len(frames) >= max_frames:
                 break
-            observation, _info = env.reset(seed=int(starts.integers(2**63 - 1)))
+            observations = adapter.reset([int(starts.integers(2**63 - 1))])
             capture()
             if policy is not None:
                 policy.begin_episodes()
             total_reward, total_cost, ended = 0.0, 0.0, False
             while not ended and len(frames) < max_frames:
                 if policy is None:
-                    action = env.action_space.sample()
+                    actions = map_leaves(lambda part: np.array([part]), env.action_space.sample())
                 else:
-                    batch, _single = as_batch(env.observation_space, observation)
-                    action = policy.to_actions(
-                        policy.choose(batch, None if deterministic else Noise(rng, 1))
-                    )[0]
-                observation, reward, terminated, truncated, info = env.step(action)
-                total_reward += float(reward)
-                total_cost += float(info.get("cost", np.nan))
-                ended = terminated or truncated
+                    masks = read_masks(adapter, action_layout(env.action_space), active) if masked else None
+                    noise = None if deterministic else Noise(rng, 1)
+                    actions = policy.to_actions(policy.choose(observations, noise, masks))
+                observations, reward, terminated, truncated, _, infos = adapter.step(actions, active, ())
+                total_reward += float(reward[0])
+                total_cost += float(infos[0].get("cost", np.nan))
+                ended = terminated[0] or truncated[0]
                 capture()
             durations[-1] = _PAUSE_MS
             rewards.append(total_reward)

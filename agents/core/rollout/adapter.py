@@ -1,15 +1,18 @@
 """One way to step many sub-environments: those of a vector environment, or single ones in a list."""
 
+import math
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+import safe_envs
 from agents.core.policy import ActionLayout
+from agents.core.rollout.seeds import narrowed
 from agents.core.spaces import map_leaves
 
 
@@ -44,7 +47,8 @@ class Adapter(Protocol):
 def read_masks(adapter: Adapter, layout: ActionLayout, active: np.ndarray) -> np.ndarray:
     """Booleans, (sub-environments, logits): the actions allowed now. An idle sub-environment allows all."""
     masks = np.ones((len(active), sum(layout.sizes)), dtype=bool)
-    masks[active] = [layout.read_mask(mask) for mask in adapter.action_masks(active)]
+    found = adapter.action_masks(active)
+    masks[active] = layout.read_masks(found, len(found))
     return masks
 
 
@@ -60,6 +64,26 @@ def missing_cost(key: str) -> ValueError:
         f'The environment does not report info["{key}"] at every step, so no limit on it can be kept. '
         "Wrap it in safe_envs.CMDPWrapper to give it a cost, or pass cost_limit=None."
     )
+
+
+def first_nan(batch: Any, name: str, rows: Any = slice(None)) -> str | None:
+    """The name of the first entry in those rows of a batch that is NaN, as in ``observation['pose'][2]``."""
+    if isinstance(batch, Mapping | tuple):
+        parts = batch.items() if isinstance(batch, Mapping) else enumerate(batch)
+        return next(filter(None, (first_nan(part, f"{name}[{key!r}]", rows) for key, part in parts)), None)
+    if not (isinstance(batch, np.ndarray) and batch.dtype.kind == "f" and math.isnan(batch.min(initial=0))):
+        return None
+    places = np.argwhere(np.isnan(batch[rows]))
+    return name + (str(places[0, 1:].tolist()) if batch.ndim > 1 else "") if len(places) else None
+
+
+def _checked(observations: Any, rows: Any = slice(None)) -> Any:
+    if entry := first_nan(observations, "observation", rows):
+        raise ValueError(
+            f"The environment returned NaN as {entry}. A cost that compares it with anything is 0, so no "
+            "figure from here would be true. End an episode, with its cost, before the simulation diverges."
+        )
+    return observations
 
 
 def sub_env_info(infos: Any, env_index: int) -> dict[str, Any]:
@@ -83,13 +107,34 @@ def takes_seed_lists(env: VectorEnv) -> bool:
     return True
 
 
+def _step_losslessly(env: VectorEnv, actions: Any) -> Any:
+    """Step, but widen an array of ``info`` where Gymnasium would cast a value to the first one's type."""
+    base = env.unwrapped
+    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        return env.step(actions)
+
+    def add_info(infos: dict[str, Any], info: dict[str, Any], env_index: int) -> dict[str, Any]:
+        for key in info.keys() & infos.keys():
+            held, new = infos[key], info[key]
+            is_whole = isinstance(held, np.ndarray) and held.dtype.kind in "biu"
+            if is_whole and isinstance(new, int | float | np.number | np.ndarray):
+                infos[key] = held.astype(np.result_type(held, np.asarray(new)), copy=False)
+        return type(base)._add_info(base, infos, info, env_index)
+
+    vars(base)["_add_info"] = add_info
+    try:
+        return env.step(actions)
+    finally:
+        del vars(base)["_add_info"]
+
+
 class VectorAdapter:
     """A vector environment in any autoreset mode. A sub-environment that has finished idles on, unread."""
 
-    def __init__(self, env: VectorEnv, seed_lists: bool = True) -> None:
-        self.env = env
-        self._seed_lists = seed_lists
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+    def __init__(self, env: VectorEnv, seed_lists: bool = True, wide_seeds: bool = True) -> None:
+        self.env, self.seed_lists, self._wide_seeds = env, seed_lists, wide_seeds
+        self._mode = safe_envs.get_autoreset_mode(env)
+        self._casts_unseen = not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         self._ended = np.zeros(env.num_envs, dtype=bool)
         self._cost_kinds: dict[str, bool] = {}
         # A choice of autoreset modes comes with masked resets. Vector wrappers lose their place in one.
@@ -99,14 +144,16 @@ class VectorAdapter:
 
     def reset(self, seeds: list[int]) -> Any:
         self._ended[:], self._restart = False, None
-        observations, self._infos = self.env.reset(seed=seeds if self._seed_lists else seeds[0])  # type: ignore[arg-type]
-        return observations
+        seeds = seeds if self._wide_seeds else narrowed(seeds)
+        observations, self._infos = self.env.reset(seed=seeds if self.seed_lists else seeds[0])  # type: ignore[arg-type]
+        return _checked(observations)
 
     def restart(self, which: np.ndarray, seeds: list[int]) -> Any:
         self._ended = self._ended & ~which
+        seeds = seeds if self._wide_seeds else narrowed(seeds)
         observations, infos = self.env.reset(seed=seeds, options={"reset_mask": which.copy()})  # type: ignore[arg-type]
         self._restart = which.copy(), infos
-        return observations
+        return _checked(observations, which)
 
     def action_masks(self, which: np.ndarray) -> list[Any]:
         indices = np.flatnonzero(which)
@@ -128,7 +175,7 @@ class VectorAdapter:
     def step(self, actions: Any, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             self.env.reset(options={"reset_mask": self._ended})
-        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        observations, rewards, terminated, truncated, infos = _step_losslessly(self.env, actions)
         self._infos, self._restart = infos, None
         if self._mode is not AutoresetMode.NEXT_STEP:
             self._ended = terminated | truncated
@@ -144,7 +191,8 @@ class VectorAdapter:
             ]
         else:
             costs = [self._cost(infos, key, active) for key in cost_keys]
-        return Step(observations, np.array(rewards, dtype=float), terminated, truncated, costs, infos)
+        rewards = np.array(rewards, dtype=float)
+        return Step(_checked(observations, active), rewards, terminated, truncated, costs, infos)
 
     def _with_final(self, observations: Any, final: np.ndarray) -> Any:
         observations = map_leaves(np.array, observations)
@@ -163,7 +211,7 @@ class VectorAdapter:
         if key not in infos:
             return np.zeros(len(needed))
         is_float = infos[key].dtype.kind == "f"
-        if self._cost_kinds.setdefault(key, is_float) != is_float:
+        if self._casts_unseen and self._cost_kinds.setdefault(key, is_float) != is_float:
             raise ValueError(
                 f'info["{key}"] is an integer at some steps and a float at others, and a vector environment '
                 "then drops the fractions. Report it as a float, as safe_envs.CMDPWrapper does."
@@ -176,22 +224,23 @@ class ListAdapter:
 
     can_restart = True
 
-    def __init__(self, envs: Sequence[gym.Env]) -> None:
-        self._envs = envs
+    def __init__(self, envs: Sequence[gym.Env], wide_seeds: bool = True) -> None:
+        self._envs, self._wide_seeds = envs, wide_seeds
         self._space = envs[0].observation_space
         self._latest: list[Any] = [None] * len(envs)
         self._infos: list[Any] = [None] * len(envs)
 
     def _observations(self) -> Any:
         if isinstance(self._space, gym.spaces.Box | gym.spaces.Discrete):
-            return np.array(self._latest, dtype=self._space.dtype)
+            return _checked(np.array(self._latest, dtype=self._space.dtype))
         empty: Any = create_empty_array(self._space, len(self._latest))
-        return concatenate(self._space, self._latest, empty)
+        return _checked(concatenate(self._space, self._latest, empty))
 
     def reset(self, seeds: list[int]) -> Any:
         return self.restart(np.ones(len(seeds), dtype=bool), seeds)
 
     def restart(self, which: np.ndarray, seeds: list[int]) -> Any:
+        seeds = seeds if self._wide_seeds else narrowed(seeds)
         for env_index in np.flatnonzero(which).tolist():
             self._latest[env_index], info = self._envs[env_index].reset(seed=seeds[env_index])
             self._infos[env_index] = dict(info)

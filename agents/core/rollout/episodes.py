@@ -1,7 +1,7 @@
 """Whole episodes, played side by side, as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,7 @@ class Rollouts:
         observations: (T + 1, N, ...) if recorded; ``observations[lengths[i], i]`` is episode i's last.
         raw_actions, actions: (T, N, ...) if recorded; see :class:`Policy`.
         masks: (T, N, logits) if recorded and masks are in use: the actions that were allowed.
+        underpaid: (N,) whether its last ``info["episode_cost"]`` was more than the sum of its costs.
         infos: If recorded, for each episode its batch's infos and its sub-environment in that batch.
     """
 
@@ -76,6 +77,7 @@ class Rollouts:
     actions: Any = None
     masks: Any = None
     infos: Any = None
+    underpaid: Any = None
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -122,7 +124,7 @@ def join(parts: Sequence[Rollouts], keep: int) -> Rollouts:
         return np.concatenate(padded, axis=1)[:, :keep]
 
     fields: dict[str, Any] = {}
-    for name in ("lengths", "terminated", "capped"):
+    for name in ("lengths", "terminated", "capped", "underpaid"):
         fields[name] = np.concatenate([getattr(part, name) for part in parts])[:keep]
     for name in ("rewards", "costs", "observations", "raw_actions", "actions", "masks"):
         fields[name] = map_leaves(side_by_side, *(getattr(part, name) for part in parts))
@@ -137,6 +139,14 @@ def _masked(rollouts: Rollouts) -> Rollouts:
         for per_step in (rollouts.rewards, *rollouts.costs.values()):
             np.putmask(per_step, idle, 0.0)
     return rollouts
+
+
+def _stated_costs(infos: Any, ended: np.ndarray) -> Any:
+    """The ``info["episode_cost"]`` of the episodes that have just ended; -inf where there is none."""
+    if isinstance(infos, list):
+        return [infos[i].get("episode_cost", -np.inf) for i in ended]
+    last = infos.get("final_info", infos)
+    return last["episode_cost"][ended] if "episode_cost" in last else -np.inf
 
 
 def play(
@@ -161,6 +171,7 @@ def play(
     playing = int(np.count_nonzero(active))
     lengths = np.where(active, horizon, 0)
     terminated = np.zeros(len(seeds), dtype=bool)
+    stated_costs = np.full(len(seeds), -np.inf)
     rewards, costs, infos, all_raw_actions, all_actions, all_masks = [], [], [], [], [], []
     observations = batch.reset(seeds)
     seen = [map_leaves(np.array, observations)] if record else []
@@ -184,6 +195,7 @@ def play(
         if len(ended):
             lengths[ended] = time
             terminated[ended] = step.terminated[ended]
+            stated_costs[ended] = _stated_costs(step.infos, ended)
             active[ended] = False
             playing -= len(ended)
         if not playing or playing > allowance:
@@ -201,6 +213,8 @@ def play(
         }
     by_key = {key: np.array([step[i] for step in costs]) for i, key in enumerate(cost_keys)}
     rollouts = _masked(Rollouts(lengths, terminated, active, np.array(rewards), by_key, **recorded))
+    paid = totals(by_key["cost"]) if "cost" in by_key else np.inf
+    rollouts = replace(rollouts, underpaid=stated_costs - paid > 1e-4 * (1 + np.abs(stated_costs)))
     named = {"a reward": rollouts.rewards} | {f'an info["{key}"]': cost for key, cost in by_key.items()}
     for name, values in named.items():
         if not np.isfinite(values).all():

@@ -1,100 +1,78 @@
 """Turns what a user calls an environment (an id, an object, a vector, a factory) into batches of any size."""
 
-import copy
-import importlib
-import inspect
-import json
-import re
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path, PurePath
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import SyncVectorEnv, VectorEnv
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 import safe_envs
-from agents.core import checks
+from agents.core import contents
+from agents.core.rollout import copies
 from agents.core.rollout.adapter import Adapter, ListAdapter, VectorAdapter, takes_seed_lists
+from agents.core.rollout.recipe import Recipe, bare_id, check_id, make_by_id, recipe_arguments, write_recipe
+
+__all__ = ["EnvFactory", "EnvLike", "check_id", "recipe_arguments"]
 
 EnvLike = str | gym.Env | VectorEnv | Callable[..., gym.Env | VectorEnv]
 
 _CACHED_BATCHES = 4
-
-
-def check_id(env_id: str) -> None:
-    """Refuse an id that is not registered, and name the nearest one."""
-    module, _, name = env_id.rpartition(":")
-    if module:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            raise ValueError(f"The environment id {env_id!r} names a module that is missing.") from error
-    if not any(name in (known, known.rpartition("-v")[0]) for known in gym.registry):
-        checks.choice("environment", name, gym.registry)
-
-
-def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> gym.Env:
-    """``gym.make``, but a mistyped argument gets the nearest right one."""
-    try:
-        return gym.make(env_id, **kwargs)
-    except TypeError as error:
-        unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        spec = gym.registry.get(env_id.rpartition(":")[2])
-        if unknown and unknown[1] in kwargs and spec and isinstance(spec.entry_point, str):
-            known = inspect.signature(load_env_creator(spec.entry_point)).parameters
-            checks.choice(f"argument of {env_id}", unknown[1], [*known, "max_episode_steps"])
-        raise
-
-
-def _plain_value(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, PurePath):
-        return {"$path": str(value)}
-    raise TypeError
+_MEMBERS_COMPARED = 8
 
 
 def _spec_arguments(env: gym.Env) -> dict[str, Any] | None:
-    """The arguments of ``gym.make`` that give this environment again, if it is just what ``make`` gave."""
-    layer = env
-    while type(layer) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
-        layer = layer.env  # type: ignore[attr-defined]
-    if layer is not env.unwrapped or layer.spec is None or layer.spec.id not in gym.registry:
+    """The arguments with which ``gym.make`` gave this environment, if nothing has wrapped it since."""
+    wrappers, base = copies.added_by_make(env), env.unwrapped
+    inner = copies.layers(env)[len(wrappers)]
+    if (
+        base.spec is None
+        or base.spec.id not in gym.registry
+        or inner.spec is None
+        or inner.spec.additional_wrappers
+    ):
         return None
-    arguments = {**layer.spec.kwargs, "max_episode_steps": safe_envs.get_time_limit(env) or -1}
-    arguments.pop("render_mode", None)
-    return arguments
+    if any(hasattr(wrapper, name) for wrapper in wrappers for name in ("cost_limit", "cost_range")):
+        return None
+    return {**base.spec.kwargs, "max_episode_steps": safe_envs.get_time_limit(env) or -1}
 
 
 class EnvFactory:
     """Makes batches of one environment, natively vectorised where it has such a form.
 
+    An object is rebuilt or copied only if the result is known to be the same. Otherwise, and where copies
+    would repeat one another's random numbers, episodes are played on one instance.
+
     Attributes:
         env: One instance, single or vector, from which spaces and limits are read.
         id, kwargs: What ``gym.make`` needs to build it again; ``id`` is None where nothing can.
         num_envs: The only batch size there is, or None if any can be made.
+        native: Whether batches are the native vector form.
+        wide_seeds: Whether it takes 63-bit seeds; see :mod:`agents.core.rollout.seeds`.
+        builds_differ: Whether each ``gym.make`` of the id was seen to give another environment.
     """
 
     def __init__(self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None) -> None:
         if env_kwargs is not None and not isinstance(env_kwargs, Mapping):
             raise TypeError(f"env_kwargs must be a dict of arguments for gym.make, not {env_kwargs!r}.")
-        self._given = env, env_kwargs
         self.id: str | None = None
         self.kwargs = dict(env_kwargs or {})
         self.num_envs: int | None = None
+        self.native = self.builds_differ = False
+        self.wide_seeds = True
         self._make: Callable[[], Any] | None = None
         self._owned: list[Any] = []
         self._singles: list[gym.Env] = []
         self._batches: dict[int, VectorAdapter] = {}
         self._fixed: Adapter | None = None
+        self._cloned: dict[contents.Path, bytes | None] = {}
+        self._first: gym.Env | None = None
 
         if isinstance(env, str):
             check_id(env)
-            self.id, self._make = env, partial(_make_by_id, env, self.kwargs)
+            self.kwargs = safe_envs.inline_files(bare_id(env), self.kwargs)
+            self.id, self._make = env, partial(make_by_id, env, self.kwargs)
         elif isinstance(env, gym.Env | VectorEnv):
             if self.kwargs:
                 raise ValueError("env_kwargs goes with an id or a factory; this environment is already made.")
@@ -105,53 +83,107 @@ class EnvFactory:
                 "The environment must be an id, a Gymnasium environment, a Gymnasium vector environment "
                 f"or a function that makes one, not {type(env).__name__}."
             )
+        self._given = env, self.kwargs
         self.env: Any = env if self._make is None else self._build()
         adopt: Any = self._adopt_vector if isinstance(self.env, VectorEnv) else self._adopt_single
         adopt(self.env)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker makes its own environments. It lacks the ids that the user's script registered."""
-        return _remade, (gym.registry.get(str(self.id).rpartition(":")[2]), *self._given)
+        return _remade, (gym.registry.get(bare_id(str(self.id))), *self._given)
 
     def _build(self) -> Any:
         env = self._make()  # type: ignore[misc]
         if not isinstance(env, gym.Env | VectorEnv):
             raise TypeError(f"The factory must return a Gymnasium environment, not {type(env).__name__}.")
-        if any(env.unwrapped is other.unwrapped for other in self._owned[:1]):
+        if any(env.unwrapped is other.unwrapped for other in self._owned):
             raise ValueError("The factory must make a new environment at each call, or pass the environment.")
         self._owned.append(env)
         return env
 
     def _adopt_vector(self, env: VectorEnv) -> None:
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
-        self.num_envs, self.native = env.num_envs, False
-        plain = type(env) is SyncVectorEnv
-        self._fixed = ListAdapter(env.envs) if plain else VectorAdapter(env, takes_seed_lists(env))  # type: ignore[attr-defined]
+        base = env.unwrapped
+        with ExitStack() as stack:
+            members: list[gym.Env] = []
+            if isinstance(base, SyncVectorEnv):
+                members, self._first = base.envs[:_MEMBERS_COMPARED], base.envs[0]
+            elif isinstance(base, AsyncVectorEnv):  # its members are out of reach, so twins stand in
+                members = [stack.enter_context(closing(make())) for make in base.env_fns[:2]]
+            cloned = copies.cloned_generators(members)
+            self.wide_seeds = copies.takes_wide_seeds(members[0] if members else env)  # type: ignore[arg-type]
+        self.num_envs = env.num_envs
+        self._watch(cloned)
+        if type(env) is not SyncVectorEnv:
+            self._fixed = VectorAdapter(env, takes_seed_lists(env), self.wide_seeds)
+        elif cloned or len({id(member.unwrapped) for member in env.envs}) < env.num_envs:
+            self.use_one()
+        else:
+            self._fixed = ListAdapter(env.envs, self.wide_seeds)
 
     def _adopt_single(self, env: gym.Env) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        spec, arguments = env.unwrapped.spec, _spec_arguments(env)
-        self.native = False
-        if spec is not None and arguments is not None:
-            if self.id is None:
-                self.id, self.kwargs = spec.id, arguments
-            if spec.vector_entry_point is not None:
-                self._make_native = partial(gym.make_vec, spec.id, **arguments)
-                self.native = self._native_form_works()
-        if self._make is None and not self.native:
-            try:
-                self._make = partial(copy.deepcopy, copy.deepcopy(env))
-            except (TypeError, RuntimeError):  # it holds a lock, a socket or the like
-                self.num_envs, self._fixed = 1, ListAdapter([env])
+        self._first, self.wide_seeds = env, copies.takes_wide_seeds(env)
+        if (arguments := _spec_arguments(env)) is not None:
+            self._adopt_registered(env, env.unwrapped.spec, arguments)
+        if self.native:
+            return
+        self._make = self._make or copies.copier(env)
+        if self._make is not None:
+            self._singles = [self._build(), self._build()]
+            self._watch(copies.cloned_generators(self._singles))
+        if self._make is None or self._cloned:
+            self.use_one()
+
+    def _adopt_registered(self, env: gym.Env, spec: Any, arguments: dict[str, Any]) -> None:
+        """Take the id and its native vector form for the environment, if they give that very one."""
+        kwargs = {name: value for name, value in arguments.items() if name != "render_mode"}
+        self._make_native: Callable[..., Any] = partial(safe_envs.make_native_vec, spec.id, **kwargs)
+        vectorised = self._native_form_works()
+        if self.id is not None and not vectorised:
+            return
+        if not copies.is_rebuilt_by(partial(gym.make, spec.id, **arguments), env):
+            self.builds_differ = self.id is not None
+            return
+        if self.id is None:
+            self.id, self.kwargs = spec.id, kwargs
+        self.native = vectorised
 
     def _native_form_works(self) -> bool:
         try:
             probe = self._make_native(num_envs=2)
-        except TypeError:  # another project's vector form may take fewer arguments than its single one
+        except (TypeError, OSError):  # it takes fewer arguments than the single form, or a file is gone
             return False
-        works = takes_seed_lists(probe)
-        probe.close()
-        return works
+        if probe is None:
+            return False
+        with closing(probe):
+            return takes_seed_lists(probe)
+
+    def _watch(self, cloned: list[contents.Path]) -> None:
+        states = copies.generators_after_reset(self._first, 0) if cloned and self._first else {}
+        self._cloned = {path: states.get(path) for path in cloned}
+
+    def unseeded_generator(self) -> str | None:
+        """The name of a generator that copies share, that ``reset`` does not seed, and that is in use."""
+        states = copies.generators_after_reset(self._first, 0) if self._cloned and self._first else {}
+        used = [path for path, state in self._cloned.items() if state is None or states.get(path) != state]
+        return str(used[0][-1]) if used else None
+
+    @property
+    def can_use_one(self) -> bool:
+        """Whether :meth:`use_one` works. A wrapped or asynchronous vector environment cannot be split."""
+        return type(self.env) is SyncVectorEnv or not isinstance(self.env, VectorEnv)
+
+    def use_one(self) -> None:
+        """From now on play every episode on the first instance: the user's own, if they gave an object."""
+        assert self._first is not None
+        self.num_envs, self.native, self._fixed = 1, False, ListAdapter([self._first], self.wide_seeds)
+
+    def instances(self) -> list[gym.Env]:
+        """The single environments that batches are made of, as far as they are made and within reach."""
+        if self.num_envs == 1:
+            return [self._first] if self._first else []
+        return self._singles or list(getattr(self.env.unwrapped, "envs", []))
 
     def batch(self, size: int) -> Adapter:
         """A batch of ``size`` sub-environments. Where :attr:`num_envs` is set, that is the only size."""
@@ -159,20 +191,19 @@ class EnvFactory:
             return self._fixed
         if not self.native:
             self._singles += [self._build() for _ in range(size - len(self._singles))]
-            return ListAdapter(self._singles[:size])
-        batch = self._batches.pop(size, None) or VectorAdapter(self._make_native(num_envs=size))
-        self._batches[size] = batch
+            return ListAdapter(self._singles[:size], self.wide_seeds)
+        batch = self._batches.pop(size, None)
+        self._batches[size] = batch or VectorAdapter(self._make_native(num_envs=size), True, self.wide_seeds)
         if len(self._batches) > _CACHED_BATCHES:
             self._batches.pop(next(iter(self._batches))).env.close()
-        return batch
+        return self._batches[size]
 
-    def recipe(self) -> dict[str, Any] | None:
-        """The id and arguments as JSON values, or None if a file cannot hold this environment."""
-        try:
-            kwargs = json.loads(json.dumps(self.kwargs, default=_plain_value))
-        except TypeError:
-            return None
-        return None if self.id is None else {"id": self.id, "kwargs": kwargs}
+    def recipe(self) -> Recipe | None:
+        """The id and arguments as JSON values, or None if a file cannot hold this environment.
+
+        A map or a layout is there as its content. Any other file is there as its path and its hash.
+        """
+        return None if self.id is None else write_recipe(self.id, self.kwargs)
 
     def close(self) -> None:
         """Close the environments made here. The user's own stay open."""
@@ -181,15 +212,7 @@ class EnvFactory:
         self._owned, self._singles, self._batches = [], [], {}
 
 
-def _remade(spec: EnvSpec | None, *given: Any) -> EnvFactory:
+def _remade(spec: Any, *given: Any) -> EnvFactory:
     if spec is not None:
         gym.registry[spec.id] = spec
     return EnvFactory(*given)
-
-
-def recipe_arguments(recipe: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The id and the arguments for ``gym.make`` that :meth:`EnvFactory.recipe` stored."""
-    kwargs = json.loads(
-        json.dumps(recipe["kwargs"]), object_hook=lambda d: Path(d["$path"]) if "$path" in d else d
-    )
-    return recipe["id"], kwargs

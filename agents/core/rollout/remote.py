@@ -10,6 +10,7 @@ import numpy as np
 
 from agents.core.rollout.adapter import Adapter, Step
 from agents.core.rollout.factory import EnvFactory
+from agents.core.rollout.seeds import seed_globals
 from agents.core.rollout.workers import Workers
 from agents.core.spaces import map_leaves
 
@@ -20,6 +21,7 @@ _adapters: WeakKeyDictionary[EnvFactory, Adapter] = WeakKeyDictionary()
 def _in_worker(factory: EnvFactory, method: str, *arguments: Any) -> Any:
     if method == "reset":
         _adapters[factory] = factory.batch(len(arguments[0]))
+        seed_globals(arguments[0])  # a constructor that seeds them would have all workers draw alike
     return getattr(_adapters[factory], method)(*arguments)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from agents.core.policy import Noise, Policy, action_layout
 from agents.core.problem import Problem
@@ -13,7 +14,10 @@ from agents.core.rollout.adapter import Adapter
 from agents.core.rollout.episodes import Rollouts, join, play
 from agents.core.rollout.factory import EnvFactory
 from agents.core.rollout.remote import RemoteAdapter
+from agents.core.rollout.seeds import draw_seeds
 from agents.core.rollout.workers import Pool, Workers
+
+__all__ = ["OutOfStepsError", "Sampler", "Tally", "draw_seeds"]
 
 
 class OutOfStepsError(Exception):
@@ -22,28 +26,29 @@ class OutOfStepsError(Exception):
 
 @dataclass
 class Tally:
-    """All that an agent has taken from its environment. ``timesteps`` never passes ``ceiling``."""
+    """All that an agent has taken from its environment. ``timesteps`` never passes ``ceiling``.
+
+    ``capped`` and ``underpaid`` count the episodes that were so; see :class:`Rollouts`. They are not saved.
+    """
 
     timesteps: int = 0
     episodes: int = 0
     cost: float = 0.0
 
     def __post_init__(self) -> None:
-        self.ceiling = math.inf
+        self.ceiling, self.capped, self.underpaid = math.inf, 0, 0
 
     @property
     def allowance(self) -> float:
         return self.ceiling - self.timesteps
 
-    def add(self, rollouts: Rollouts) -> None:
+    def add(self, rollouts: Rollouts, *, abandoned: bool = False) -> None:
+        if not abandoned:
+            self.capped += int(np.count_nonzero(rollouts.capped))
+            self.underpaid += int(np.count_nonzero(rollouts.underpaid))
         self.timesteps += int(rollouts.lengths.sum())
         self.episodes += int(np.count_nonzero(rollouts.lengths))
         self.cost += float(rollouts.costs["cost"].sum()) if "cost" in rollouts.costs else 0.0
-
-
-def draw_seeds(rng: np.random.Generator, episodes: int) -> np.ndarray:
-    """Seeds for fresh episodes. At 63 bits, two draws do not meet in practice."""
-    return rng.integers(2**63 - 1, size=episodes)
 
 
 class Sampler:
@@ -63,13 +68,13 @@ class Sampler:
         """How often episodes were played, each time on sub-environments that a collector may have had."""
         self._workers: Workers | None = None
         if pool is not None and not pool.in_process:
-            if factory.num_envs is not None:
+            if isinstance(factory.env, VectorEnv):
                 raise ValueError("workers= needs an environment that can be made again: an id or a factory.")
-            self._workers = Workers(pool, factory)
+            self._workers = None if factory.num_envs else Workers(pool, factory)
 
     def adapter(self, size: int) -> Adapter:
         """``size`` sub-environments, spread over the workers. A native vector form is faster in one piece."""
-        if self._workers is None or self.factory.native:
+        if self._workers is None or self.factory.native or self.factory.num_envs:
             return self.factory.batch(size)
         return RemoteAdapter(self._workers, size)
 
@@ -96,7 +101,7 @@ class Sampler:
         options = distinct, deterministic, record or self.problem.needs_trajectories
         sure_to_fit = seeds.size * self.problem.horizon <= self.tally.allowance
         self.plays += 1
-        if self._workers is None or policy.members == 1 or not sure_to_fit:
+        if self._workers is None or self.factory.num_envs or policy.members == 1 or not sure_to_fit:
             rollouts = self._play(policy, episodes, *options)
         else:
             shares = np.array_split(np.arange(policy.members), min(self._workers.count, policy.members))
@@ -105,11 +110,21 @@ class Sampler:
         self.tally.add(rollouts)
         return rollouts
 
-    def stream(self, policy: Policy, seeds: np.ndarray, **options: bool) -> Iterator[Rollouts]:
-        """:meth:`run` for one policy and any number of seeds, in parts of bounded size."""
-        size = int(np.clip(200_000 // self.problem.horizon, 16, 1024)) if self.factory.native else 64
+    def part_size(self, record: bool) -> int:
+        """The episodes to play at once. Memory bounds their steps, and most tightly if all is recorded."""
         if self.factory.num_envs is not None:
-            size = self.factory.num_envs * max(1, size // self.factory.num_envs)
+            return self.factory.num_envs * max(1, 64 // self.factory.num_envs)
+        steps = 200_000 if record or self.problem.needs_trajectories else 10_000_000
+        return int(np.clip(steps // self.problem.horizon, 16, 1024)) if self.factory.native else 64
+
+    def stream(
+        self, policy: Policy, seeds: np.ndarray, size: int | None = None, **options: bool
+    ) -> Iterator[Rollouts]:
+        """:meth:`run` for one policy and any number of seeds, in parts of ``size`` episodes."""
+        if size is None:
+            # A policy's noise depends on the size, so stored runs need that of the registered vector form.
+            unregistered = self.factory.native and not self.factory.env.unwrapped.spec.vector_entry_point
+            size = 64 if unregistered else self.part_size(record=True)
         for start in range(0, len(seeds), size):
             yield self.run(policy, seeds[start : start + size], **options)
 
@@ -148,7 +163,7 @@ class Sampler:
 
     def _abandon(self, parts: list[Rollouts]) -> NoReturn:
         for part in parts:
-            self.tally.add(part)
+            self.tally.add(part, abandoned=True)
         raise OutOfStepsError
 
 

@@ -12,6 +12,19 @@ from agents.core.io.files import write_csv
 Row = dict[str, float]
 
 
+def now_and_then(task: Callable[[], None]) -> Callable[[], None]:
+    """A function that does ``task`` at most once a second, and for at most a twentieth of the time."""
+    due = 0.0
+
+    def maybe() -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due:
+            task()
+            due = start + max(1.0, 20 * (time.monotonic() - start))
+
+    return maybe
+
+
 @contextmanager
 def progress_bar(label: str, total: float, enabled: bool = True) -> Iterator[Callable[..., None]]:
     """Yields ``show(done, note="")``. The bar goes to standard error, and only to a terminal."""
@@ -58,7 +71,8 @@ def _csv_log(folder: Path, history: list[Row]) -> Iterator[Callable[[Row], None]
 
 
 @contextmanager
-def _tensorboard_log(folder: Path, first_step: int) -> Iterator[Callable[[Row], None]]:
+def tensorboard_log(folder: Path, first_step: int) -> Iterator[Callable[[Row], None]]:
+    """Yields a function that logs a row. What was logged past ``first_step`` before is dropped."""
     from tensorboard.compat.proto.event_pb2 import Event, SessionLog
     from tensorboard.compat.proto.summary_pb2 import Summary
     from tensorboard.summary.writer.event_file_writer import EventFileWriter
@@ -82,5 +96,5 @@ def open_logs(stack: ExitStack, folder: Path, history: list[Row]) -> list[Callab
     logs = [stack.enter_context(_csv_log(folder, history))]
     if importlib.util.find_spec("tensorboard") is not None:
         first_step = int(history[-1]["timesteps"]) if history else 0
-        logs.append(stack.enter_context(_tensorboard_log(folder, first_step)))
+        logs.append(stack.enter_context(tensorboard_log(folder, first_step)))
     return logs

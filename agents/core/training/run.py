@@ -1,4 +1,4 @@
-"""One call of ``learn``: the budget's split, the iterations, the snapshots, and the final choice."""
+"""One run of training: the budget's split, the iterations, the snapshots, and the final choice."""
 
 import math
 from dataclasses import asdict
@@ -14,6 +14,7 @@ from agents.core.settings import Settings
 from agents.core.training import validation
 from agents.core.training.budget import Budget, Meter
 from agents.core.training.validation import Validation
+from agents.core.verdict.targets import Targets
 
 _SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
 _LENGTH_ALLOWANCE = 1.5
@@ -21,15 +22,29 @@ _LENGTH_MEMORY = 0.1
 """The share of training over which the length of episodes is averaged, where iterations play segments."""
 _EPISODES_IF_UNKNOWN = 5000
 """The size of validation assumed, for the margin alone, under a budget of seconds."""
+_MOST_VALIDATION = 0.2
+"""What training leaves unspent goes to validation, until that has this share of the budget."""
+_SAFETY_BEFORE_CERTIFICATE = 1.0
+"""The most standard errors of margin inside targets, which have a margin of their own."""
+
+
+class BudgetError(ValueError):
+    """The budget does not pay for one iteration."""
 
 
 class Run:
     """A run that can be stored between any two iterations and goes on from there unchanged."""
 
     def __init__(
-        self, learner: Learner, settings: Settings, budget: Budget, stored: dict[str, Any] | None = None
+        self,
+        learner: Learner,
+        settings: Settings,
+        budget: Budget,
+        stored: dict[str, Any] | None = None,
+        targets: Targets | None = None,
     ) -> None:
-        self._learner, self._settings = learner, settings
+        self._learner, self._settings, self._targets = learner, settings, targets
+        self._safety = min(settings.safety, _SAFETY_BEFORE_CERTIFICATE) if targets else settings.safety
         problem = learner.problem
         self._validates = bool(problem.constraints) and settings.validation > 0
         self.meter = Meter(budget, learner.sampler.tally, stored["spent"] if stored else None)
@@ -43,6 +58,7 @@ class Run:
         self._marks_passed: int = stored["marks_passed"] if stored else 0
         self._length: float | None = stored["length"] if stored else None
         self._recent: list[float] = stored.get("recent", [0, 0]) if stored else [0, 0]
+        self._most_validation: float = stored.get("most_validation", 1.0) if stored else _MOST_VALIDATION
         self._snapshots = [
             policies.decode(snapshot, problem.observation_space, problem.action_space)
             for snapshot in (stored["snapshots"] if stored else [])
@@ -53,13 +69,13 @@ class Run:
     def _least_reserve(self, length: int) -> float:
         return self._validates * validation.LEAST_EPISODES * self.meter.budget.price(length)
 
-    def _too_small(self) -> ValueError:
+    def _too_small(self) -> BudgetError:
         budget, problem = self.meter.budget, self._learner.problem
         price = self._iteration_price(problem.horizon)
         least = max(price + self._least_reserve(self._sure_length), price / (1 - self._share) - 1e-9)
         whole = self._learner.iteration_steps(self.plan) is None
         unknown = budget.unit == "timesteps" and whole and not problem.has_time_limit
-        return ValueError(
+        return BudgetError(
             f"total_{budget.unit}={budget.amount:.0f} is too small for one iteration. The least is "
             f"{math.ceil(least)}{f' if episodes run to the cap of {problem.horizon} steps' * unknown}."
         )
@@ -75,10 +91,12 @@ class Run:
         return Plan(
             timesteps=max(int(self._training / step), 0) if step else None,
             episodes=max(int(self._training // longest), 0) if longest else None,
-            margin=self._settings.safety / math.sqrt(winner) if self._validates else 0,
+            margin=self._safety / math.sqrt(winner) if self._validates else 0,
+            unit=self.meter.budget.unit,
+            targets=self._targets,
         )
 
-    def _likely_length(self) -> float:
+    def likely_length(self) -> float:
         """A generous guess at the next episodes' mean length."""
         if self._length is None:
             return self._sure_length
@@ -99,7 +117,7 @@ class Run:
         spent, budget = self.meter.spent, self.meter.budget
         if budget.unit == "seconds":
             return self._iterations == 0 or spent + spent / self._iterations <= self._training
-        return spent + self._iteration_price(self._likely_length()) <= self._training
+        return spent + self._iteration_price(self.likely_length()) <= self._training
 
     @property
     def _progress(self) -> float:
@@ -136,15 +154,18 @@ class Run:
         last, meter = self._learner.policy(), self.meter
         if not self._validates:
             return last, None
-        until = meter.spent + self._reserve if self.can_iterate() else meter.budget.amount
+        most = max(self._reserve, self._least_reserve(math.ceil(self.likely_length())))
+        most = self._reserve if self.can_iterate() else max(most, self._most_validation * meter.budget.amount)
+        until = min(meter.spent + most, meter.budget.amount)
         with meter.stopping_at(meter.budget.amount):
             policy, report = validation.choose(
                 [*self._snapshots, last],
                 self._learner,
                 meter,
                 until,
-                self._settings.safety,
-                self._likely_length(),
+                self._safety,
+                self.likely_length(),
+                self._targets,
             )
         self._learner.adopt(policy)
         return policy, report
@@ -157,5 +178,6 @@ class Run:
             "marks_passed": self._marks_passed,
             "length": self._length,
             "recent": self._recent,
+            "most_validation": self._most_validation,
             "snapshots": [policies.encode(snapshot) for snapshot in self._snapshots],
         }

@@ -1,1 +1,1 @@
-"""Confidence bounds and sequences, and the results that rest on them."""
+"""Confidence bounds and sequences, their premises, and the results that rest on them."""

@@ -1,5 +1,10 @@
-"""One-sided upper confidence bounds. Each is below the true value with probability at most ``alpha``."""
+"""Upper confidence bounds for a sample size that was fixed beforehand.
 
+Each is below the true value with probability at most ``alpha``. The kind of constraint and its range decide
+the method. The sample never does: the better of two valid bounds is not a valid bound.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +35,9 @@ def betting(values: np.ndarray, alpha: float) -> float:
 
     Bet on each value being below m. If the mean is m or more, the capital is a non-negative
     supermartingale, so by Ville's inequality it ever reaches 1 / alpha with probability at most alpha.
-    The bound is the least m for which it does. Each bet is sized from earlier values alone.
+    The bound is the least m for which it does. Each bet is sized from earlier values alone. It is never
+    less than the one with which a sample of zeros just gets there, so such a sample has the binomial bound,
+    which is the best possible. Every factor grows with m, and so the capital does.
     """
     seen = np.arange(1, len(values) + 1)
     means = (0.5 + np.cumsum(values)) / (seen + 1)
@@ -41,9 +48,36 @@ def betting(values: np.ndarray, alpha: float) -> float:
     low, high = 0.0, 1.0
     for _ in range(40):
         m = (low + high) / 2
-        capital = np.cumsum(np.log1p(np.minimum(bets, _LARGEST_STAKE / (1 - m)) * (m - values)))
-        low, high = (low, m) if capital.max() >= target else (m, high)
+        least = min(np.expm1(target / len(values)) / m, (1 - 1e-12) / (1 - m))
+        stakes = np.maximum(np.minimum(bets, _LARGEST_STAKE / (1 - m)), least)
+        capital = np.cumsum(np.log1p(stakes * (m - values)))
+        low, high = (low, m) if capital.max() >= target - 1e-10 else (m, high)
     return max(high, float(values.mean()))
+
+
+def least_episodes(constraint: AnyConstraint, value_range: Range | None, alpha: float) -> int | None:
+    """The fewest episodes with which any valid method could certify; None if no number would do.
+
+    A policy may have the greatest value just often enough to break the limit, say with probability p, and
+    otherwise the least. All of n episodes miss that with probability ``(1 - p)**n``, which must be at most
+    ``alpha``.
+    """
+    low, high = (0.0, 1.0) if isinstance(constraint, Chance) else value_range or (0.0, math.inf)
+    if constraint.limit >= high:
+        return 1
+    p = (
+        (constraint.limit - low)
+        / (high - low or 1)
+        * (constraint.tail if isinstance(constraint, CVaR) else 1)
+    )
+    return math.ceil(math.log(alpha) / math.log1p(-p)) if p > 0 else None
+
+
+def binomial_episodes(rate: float, limit: float, alpha: float) -> int | None:
+    """The sample size from which the binomial bound on that rate is within the limit."""
+    trials = np.union1d(np.arange(1, 10_000), np.geomspace(1e4, 1e9, 1000).round())
+    enough = special.betaincinv(rate * trials + 1, trials * (1 - rate), 1 - alpha) <= limit
+    return int(trials[enough.argmax()]) if enough.any() else None
 
 
 def student(values: np.ndarray, alpha: float) -> float:
@@ -62,8 +96,6 @@ def mean_bound(values: np.ndarray, value_range: Range | None, alpha: float) -> B
     if low == high:
         return Bound(high, "constant")
     unit = np.clip((values - low) / (high - low), 0, 1)
-    if np.isin(unit, (0, 1)).all():
-        return Bound(low + (high - low) * binomial(int(unit.sum()), len(unit), alpha), "binomial")
     return Bound(low + (high - low) * betting(unit, alpha), "betting")
 
 
@@ -72,7 +104,7 @@ def constraint_bound(
 ) -> Bound:
     """The bound on the statistic that ``constraint`` limits, from each episode's value."""
     if isinstance(constraint, Chance):
-        return mean_bound(constraint.terms(values), (0, 1), alpha)
+        return Bound(binomial(int(constraint.terms(values).sum()), len(values), alpha), "binomial")
     if not isinstance(constraint, CVaR):
         return mean_bound(values, value_range, alpha)
     # CVaR is the least over pivots of a mean, so a bound on that mean holds for any pivot that was

@@ -108,7 +108,10 @@ def test_a_run_folder_of_format_1_resumes(cli):
         ("train", "Name an agent"),
         ("train cce CarLure-v0 --env-kwarg circles=3", "Did you mean 'n_circles'"),
         ("train cce CarLure-v0 --set seed=3", "use --seed"),
-        ("train vpg CarLure-v0 --workers 2", "vpg has none"),
+        ("train cce CarLure-v0 --confidence 0.99", "go with --certify"),
+        ("train cce CarLure-v0 --certify --timesteps 1000", "too small to train and to certify"),
+        ("train cce CarLure-v0 --certify --cost-limit none", "no limit to certify"),
+        ("certify absent", "no saved agent"),
         ("benchmark", "Name a suite"),
         ("benchmark --agent json:JSONDecodr --task CarLure-v0 --seconds 1", "Did you mean 'JSONDecoder'"),
         ("solve CostlyFrozenLake-v0 --map absent.txt", "absent.txt: No such file"),
@@ -165,7 +168,7 @@ def test_help_imports_nothing_heavy():
 
 def test_every_command_that_prints_a_result_has_json(cli):
     names = [command.name or command.callback.__name__ for command in app.registered_commands]
-    assert len(names) == 9
+    assert len(names) == 12
     assert [name for name in names if "--json" not in cli(f"{name} --help")] in ([], ["play"])
 
 

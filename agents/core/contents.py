@@ -1,0 +1,166 @@
+"""What a Python object holds: a walk through it, a hash of it, and the random generators in it.
+
+This is how a copy of an environment is known to be the same, and a policy to be unchanged.
+"""
+
+import hashlib
+import inspect
+import logging
+import pickle
+import random
+import sys
+import types
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+Path = tuple[Any, ...]
+
+_SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, PurePath, range)
+_NAMED = (type, types.ModuleType, logging.Logger, np.ufunc)
+_GYMNASIUM_GENERATOR = ("_np_random", "_np_random_seed")
+
+
+def _is_torch(value: Any, kind: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), kind, ()))
+
+
+def generator_state(value: Any) -> bytes | None:
+    """The state of a random generator of NumPy, Python or torch; None for anything else."""
+    if isinstance(value, np.random.Generator):
+        value = value.bit_generator
+    if isinstance(value, np.random.BitGenerator):
+        return pickle.dumps(value.state)
+    if isinstance(value, np.random.RandomState):
+        return pickle.dumps(value.get_state(legacy=False))
+    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+        return pickle.dumps(value.getstate())
+    return value.get_state().numpy().tobytes() if _is_torch(value, "Generator") else None
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = [name for part in code.co_consts if isinstance(part, types.CodeType) for name in _names(part)]
+    return [*code.co_names, *inner]
+
+
+def _function_parts(function: types.FunctionType) -> dict[str, Any]:
+    """What a function refers to, short of the functions of other modules."""
+    parts = {name: function.__globals__.get(name) for name in _names(function.__code__)}
+    foreign = [
+        name
+        for name, part in parts.items()
+        if inspect.isroutine(part) and getattr(part, "__module__", None) != function.__module__
+    ]
+    parts = {name: part for name, part in parts.items() if part is not None and name not in foreign}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a cell may be empty
+            parts[name] = cell.cell_contents
+    return parts | vars(function) | {"defaults": (function.__defaults__, function.__kwdefaults__)}
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """The parts of a value by name or position; None if it is a leaf."""
+    if isinstance(value, np.ndarray):
+        return dict(enumerate(value.flat)) if value.dtype == object else None
+    if isinstance(value, _SCALARS + _NAMED) or _is_torch(value, "Tensor") or generator_state(value):
+        return None
+    if isinstance(value, dict):
+        return {**value, **getattr(value, "__dict__", {})}
+    if isinstance(value, list | tuple | deque):
+        return None if all(isinstance(part, _SCALARS) for part in value) else dict(enumerate(value))
+    if isinstance(value, set | frozenset):
+        return dict(enumerate(sorted(value, key=repr)))
+    if isinstance(value, types.FunctionType):
+        return _function_parts(value)
+    if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        return {"self": value.__self__, "function": getattr(value, "__func__", value.__name__)}
+    if isinstance(value, partial):
+        return {"function": value.func, "args": value.args, "keywords": value.keywords}
+    if hasattr(type(value), "py_func") or "py_func" in getattr(value, "__dict__", ()):  # compiled by Numba
+        return {"function": value.py_func}
+    kind = type(value)
+    slots = [n for base in kind.__mro__ for n, v in vars(base).items() if inspect.ismemberdescriptor(v)]
+    parts = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    parts |= getattr(value, "__dict__", {})
+    return {k: v for k, v in parts.items() if not isinstance(getattr(kind, k, None), cached_property)} or None
+
+
+def walk(root: Any, skip: Collection[str] = ()) -> Iterator[tuple[Path, Any, bool]]:
+    """Each value within ``root``: its path, itself, and whether it is a leaf.
+
+    The walk enters containers, attributes, closures and the globals that a function names. It leaves out
+    cached properties, and the parts named in ``skip``.
+    """
+    stack: list[tuple[Path, Any]] = [((), root)]
+    seen: dict[int, Any] = {}
+    while stack:
+        path, value = stack.pop()
+        if id(value) in seen:
+            continue
+        parts = _parts(value)
+        yield path, value, parts is None
+        if parts is not None:
+            seen[id(value)] = value
+            stack += [((*path, key), part) for key, part in parts.items() if key not in skip]
+
+
+def _source(value: Any) -> str:
+    """A function's or a class's text, which unlike its bytecode is the same in every Python."""
+    try:
+        return inspect.getsource(value)
+    except (OSError, TypeError):
+        return value.__code__.co_code.hex() if hasattr(value, "__code__") else ""
+
+
+def _leaf_bytes(value: Any, portable: bool) -> bytes:
+    if _is_torch(value, "Tensor"):
+        value = value.detach().cpu().double().numpy()
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{value.shape}".encode() + value.tobytes()
+    if isinstance(value, list | tuple | deque):
+        return repr(list(value)).encode()
+    if isinstance(value, _NAMED):
+        return getattr(value, "__name__", "").encode()
+    if isinstance(value, _SCALARS):
+        return repr(value).encode()
+    if portable and type(value).__module__ != "builtins" and hasattr(value, "__dict__"):
+        return type(value).__name__.encode()
+    try:
+        return pickle.dumps(value)
+    except Exception:  # a lock, a file, a handle to native code: known only to equal itself
+        local = "" if portable or hasattr(value, "__dict__") else id(value)
+        return f"{type(value).__name__}{local}".encode()
+
+
+def digest(root: Any, *, skip: Collection[str] = (), portable: bool = False, only: type = object) -> str:
+    """SHA-256 of all that ``root`` holds, apart from the states of random generators.
+
+    Args:
+        portable: Hash the code of functions too, and nothing that differs from process to process.
+        only: Hash the values of this type alone.
+    """
+    hasher = hashlib.sha256()
+    for path, value, is_leaf in walk(root, (*skip, *_GYMNASIUM_GENERATOR)):
+        if not isinstance(value, only):
+            continue
+        hasher.update(repr((len(path), path[-1:])).encode())
+        if is_leaf and generator_state(value) is None:
+            hasher.update(_leaf_bytes(value, portable))
+        elif isinstance(value, types.FunctionType):
+            constants = [c for c in value.__code__.co_consts if isinstance(c, int | float | str)]
+            code = _source(value) if portable else value.__code__.co_code
+            hasher.update(repr((code, constants, _names(value.__code__))).encode())
+        elif not isinstance(value, dict | list | tuple):
+            hasher.update(type(value).__qualname__.encode())
+    return hasher.hexdigest()
+
+
+def generators(root: Any, skip: Collection[str] = ()) -> dict[Path, bytes]:
+    """The state of each random generator within ``root``, by its path."""
+    states = {path: generator_state(value) for path, value, is_leaf in walk(root, skip) if is_leaf}
+    return {path: state for path, state in states.items() if state is not None}
