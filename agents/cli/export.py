@@ -15,11 +15,11 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a saved agent's policy, without its noise, as an ONNX file."""
-    import agents
+    from agents.catalog import load_for_command
     from agents.core.io.export import NOISE_REMOVED, ExportWarning
     from agents.core.io.export_graph import MASK_INPUT, ports
 
-    agent = agents.load(run)
+    agent = load_for_command(run)
     with warnings.catch_warnings(action="ignore", category=ExportWarning):
         agent.export(out)
     # A certificate may lie in any file, so this is said of every agent that acts with noise.

@@ -15,8 +15,10 @@ Path = tuple[str | int, ...]
 def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
     """Apply ``function`` to the matching arrays of observations that may be dicts or tuples of arrays."""
     first = trees[0]
+    if isinstance(first, np.ndarray):  # the usual case, and far quicker to test than Mapping
+        return function(*trees)
     if isinstance(first, Mapping):
-        return {key: map_leaves(function, *(tree[key] for tree in trees)) for key in first}
+        return {key: map_leaves(function, *[tree[key] for tree in trees]) for key in first}
     if isinstance(first, tuple):
         return tuple(map_leaves(function, *group) for group in zip(*trees, strict=True))
     return function(*trees)
@@ -96,7 +98,7 @@ def features(space: Space, batch: Any, dtype: type[np.floating] = np.float32) ->
         one_hot = np.zeros((len(batch), width), dtype=dtype)
         np.put_along_axis(one_hot, columns, 1.0, axis=1)
         return one_hot
-    return np.hstack([features(part, batch[key], dtype) for key, part in parts(space)])
+    return np.concatenate([features(part, batch[key], dtype) for key, part in parts(space)], axis=1)
 
 
 def as_batch(space: Space, observation: Any) -> tuple[Any, bool]:

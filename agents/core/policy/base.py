@@ -55,6 +55,6 @@ class Policy(ABC):
         ``masks`` is bool, (rows, sum(layout.sizes)): an action where it is false is never chosen.
         """
 
-    def to_actions(self, raw_actions: Any) -> Any:
-        """A batch of the environment's actions, in Gymnasium's batched form."""
-        return raw_actions
+    def to_actions(self, choices: Any) -> Any:
+        """The environment's actions, in Gymnasium's batched form, for the raw actions from :meth:`choose`."""
+        return choices

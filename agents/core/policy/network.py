@@ -159,5 +159,5 @@ class NetworkPolicy(Policy):
             return np.concatenate([reals, indices], axis=1, dtype=np.float32)
         return indices[:, 0] if layout.discrete else indices
 
-    def to_actions(self, raw_actions: np.ndarray) -> Any:
-        return self.layout.to_actions(raw_actions)
+    def to_actions(self, choices: np.ndarray) -> Any:
+        return self.layout.to_actions(choices)

@@ -71,6 +71,6 @@ class TablePolicy(Policy):
             return draw(self.probabilities(observations, masks), noise.uniform())
         return (self._thresholds.take(self._rows(observations), axis=1) <= noise.uniform()).sum(axis=0)
 
-    def to_actions(self, raw_actions: np.ndarray) -> np.ndarray:
+    def to_actions(self, choices: np.ndarray) -> np.ndarray:
         start = self.action_space.start
-        return (raw_actions + start if start else raw_actions).astype(self.action_space.dtype, copy=False)
+        return (choices + start if start else choices).astype(self.action_space.dtype, copy=False)
