@@ -12,6 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
+import safe_envs
 from agents.core import checks
 from agents.core.spaces import map_leaves
 
@@ -40,7 +41,7 @@ class VecEnvAdapter(VecEnv):
             )
         self.env = env
         self._bootstrap = checks.flag("bootstrap", bootstrap)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode = safe_envs.get_autoreset_mode(env)
         self._resets_here = self._mode is AutoresetMode.DISABLED
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resets_here = _resets_singly(env)

@@ -16,7 +16,7 @@ from agents.benchmark import training
 from agents.benchmark.jobs import Job, digest
 from agents.benchmark.specs import Task
 from agents.core.problem import state_problem
-from agents.core.rollout.factory import EnvFactory, recipe_arguments
+from agents.core.rollout.factory import EnvFactory
 from agents.core.verdict.ranges import cost_ranges
 
 
@@ -70,16 +70,17 @@ def read_task(
     with _alarm(timeout), closing(EnvFactory(task.id, kwargs)) as factory:
         problem = state_problem(factory, cost_limit=task.limit)
         cost_ranges(problem, safe_envs.get_cost_range(factory.env), task.cost_range)
-        recipe = factory.recipe()
-    held = recipe_arguments(recipe)[1] if recipe else {}
+    inlined = safe_envs.inline_files(task.id, kwargs)
+    if digest(inlined) != digest(safe_envs.inline_files(task.id, kwargs)):
+        raise ValueError(f"{task.name} draws a new world each time it is made. State one in its kwargs.")
     files = {}
     for name, path in paths.items():
-        if name in held and str(held[name]) != str(path):
-            kwargs[name], files[name] = held[name], digest(held[name])
+        if not isinstance(inlined[name], str | os.PathLike):
+            files[name] = digest(inlined[name])
         else:  # the environment wants the path, and reads it anew in each job
             with path.open("rb") as file:
                 files[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return kwargs, files
+    return inlined, files
 
 
 def check_agent(job: Job) -> None:

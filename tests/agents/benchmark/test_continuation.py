@@ -106,6 +106,11 @@ def test_a_file_is_found_beside_the_suite_and_may_not_change(project, env_id, ar
         run(3)
 
 
+def test_a_world_that_is_drawn_anew_for_each_job_is_refused():
+    with pytest.raises(ValueError, match="draws a new world"):
+        run_suite(quick(idle("x"), tasks=[{"id": LAKE, "kwargs": {"map_name": None}}]), "out")
+
+
 @pytest.mark.slow
 def test_new_seeds_and_tasks_keep_the_folders_settings_when_a_default_changes(monkeypatch):
     run_suite(suite("cce", seeds=1), "out")
