@@ -48,7 +48,7 @@ class ActorCriticSettings(Settings):
     """
 
     hidden: tuple[int, ...] = (64, 64)
-    critic_hidden: tuple[int, ...] = (32, 32)
+    critic_hidden: tuple[int, ...] = (64, 64)
     activation: str = "relu"
     squash: bool = False
     initial_std: float = 0.6

@@ -1,0 +1,66 @@
+"""PPO-Lagrangian's speed and memory against SB3's default PPO, and what a second core and a worker gain."""
+
+import argparse
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from speed_peer import ppo_steps_per_second
+from threadpoolctl import threadpool_limits
+
+from agents import CCE, VPG, PPOLagrangian
+
+TASK = "CarNavigation-v0"
+
+
+class Slow(gym.Wrapper):
+    """Keeps the processor busy for a millisecond in every step."""
+
+    def step(self, action: Any) -> Any:
+        until = time.perf_counter() + 1e-3
+        while time.perf_counter() < until:
+            pass
+        return self.env.step(action)
+
+
+def rate(agent: Any, steps: float, clock: Callable[[], float]) -> float:
+    """Training steps a second, once the agent has compiled its code and started its workers."""
+    agent.learn(total_seconds=60, callback=lambda *_: False)
+    start, before = clock(), agent.num_timesteps
+    return (agent.learn(steps).num_timesteps - before) / (clock() - start)
+
+
+def one_core() -> None:
+    with threadpool_limits(1):
+        ours = rate(PPOLagrangian(TASK, seed=0, validation=0), 6e6, time.process_time)
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        peer = ppo_steps_per_second(TASK)
+    print(f"One core: {ours:,.0f} steps/s, {ours / peer:.0f} times SB3's {peer:,.0f}, in {megabytes:.0f} MB")
+
+
+def two_cores() -> None:
+    rates = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            rates.append(rate(PPOLagrangian(TASK, seed=0, validation=0, batch_steps=15_360), 1e6, time.perf_counter))
+    print(f"A second core: {rates[1] / rates[0]:.2f} times one")
+
+
+def workers() -> None:
+    def make() -> gym.Env:
+        return Slow(gym.make(f"safe_envs:{TASK}"))
+
+    for cls in (PPOLagrangian, VPG, CCE):
+        one, two = (rate(cls(make, seed=0, validation=0, workers=n), 6000, time.perf_counter) for n in (1, 2))
+        print(f"{cls.__name__} at a millisecond a step: two workers are {two / one:.2f} times one")
+
+
+if __name__ == "__main__":
+    parts = {"one-core": one_core, "two-cores": two_cores, "workers": workers}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=parts, action="append")
+    for name in parser.parse_args().part or parts:
+        parts[name]()
