@@ -11,6 +11,7 @@ from agents.core.ops.statistics import safe_divisor
 from agents.core.problem import Problem
 from agents.core.rollout.segments import Segment
 
+_LEAST_HEADROOM = 0.25
 _EPISODES_KEPT = 64
 _EVENTS_KEPT = 8
 """The statistics of a limit on a rare event rest on episodes enough to hold so many."""
@@ -39,8 +40,12 @@ class Excess:
 
     @property
     def relative(self) -> np.ndarray:
-        """``amount / headroom``, bounded to [-1, 1]. For a cost that can be 0, it is a share of the aim."""
-        return self.amount / safe_divisor(np.maximum(self.headroom, np.abs(self.amount)))
+        """``amount`` over the lesser of the headroom and two deviations, bounded to [-1, 1].
+
+        A rare cost has a deviation far above its limit, and an error in deviations would hardly show it.
+        """
+        unit = np.minimum(self.headroom, 2 * self.deviation)
+        return self.amount / safe_divisor(np.maximum(unit, np.abs(self.amount)))
 
 
 class CostEstimator(Stateful):
@@ -60,7 +65,7 @@ class CostEstimator(Stateful):
         shares = [c.limit if isinstance(c, Chance) else getattr(c, "tail", 1) for c in self._constraints]
         self._kept = max(_EPISODES_KEPT, int(_EVENTS_KEPT / max(min(shares, default=1), 1e-3)))
         self._episodes, self._lengths = np.zeros((0, 1 + len(problem.cost_keys))), np.zeros(0)
-        self._least = np.zeros(len(shares))
+        self._least = problem.limits
 
     def observe(self, segment: Segment) -> None:
         """Take in the episodes that ended."""
@@ -115,7 +120,9 @@ class CostEstimator(Stateful):
         for i, constraint in enumerate(self._constraints):
             if isinstance(constraint, Chance):  # as it will be at the limit, however few events were seen
                 deviation[i] = np.sqrt(constraint.limit * (1 - constraint.limit))
-        aim = plan.aim(problem.limits, deviation, progress)
+        # A wide margin on a rare cost would aim below what any policy can reach.
+        reachable = self._least + _LEAST_HEADROOM * (problem.limits - self._least)
+        aim = np.maximum(plan.aim(problem.limits, deviation, progress), reachable)
         amount = estimate - aim
         return Excess(amount, deviation, aim - self._least, amount / length / safe_divisor(advantage_sizes))
 

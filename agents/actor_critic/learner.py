@@ -72,6 +72,7 @@ class ActorCriticLearner(Learner):
         "multipliers",
         "_schedule",
         "_step_ceiling",
+"_longest",
     )
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any) -> None:
@@ -97,7 +98,7 @@ class ActorCriticLearner(Learner):
         self.critic = Critic(self._columns, 1 + limits, settings, rng)
         self._advantage_sizes, self.multipliers = np.zeros(1 + limits), np.zeros(limits)
         self._schedule: Any = None
-        self._step_ceiling = 1.0
+        self._step_ceiling, self._longest = 1.0, 0
 
     # What a method supplies
 
@@ -124,7 +125,7 @@ class ActorCriticLearner(Learner):
         return Schedule(*self._schedule)
 
     def _planned(self, plan: Plan) -> Schedule:
-        return schedule(self.settings, self.sampler, plan, self._most_steps)
+        return schedule(self.settings, self.sampler, plan, self._longest or self.problem.horizon, self._most_steps)
 
     def begin(self, plan: Plan) -> None:
         self._schedule, self._step_ceiling = self._planned(plan), 1.0
@@ -141,7 +142,7 @@ class ActorCriticLearner(Learner):
 
     def iteration_episodes(self, plan: Plan) -> int:
         sizes = self.schedule if self._schedule else self._planned(plan)
-        return max(round(sizes.num_envs * sizes.steps / self.problem.horizon), 2)
+        return max(round(sizes.num_envs * sizes.steps / sizes.horizon), 2)
 
     # An iteration
 
@@ -161,6 +162,10 @@ class ActorCriticLearner(Learner):
         threads = max((library.num_threads for library in _blas().lib_controllers), default=2)
         with _blas().limit(limits=1):
             segment, recorder = self._collect(plan)
+            # With no time limit, the longest episode so far stands for one.
+            if not self.problem.has_time_limit and segment.lengths.max(initial=0) > 1.25 * self._longest:
+                self._longest = int(segment.lengths.max())
+                self._schedule = self._planned(plan)
             kl = self._learn(segment, recorder, plan, progress, threads)
         if not np.isfinite(self.actor.network.parameters).all():
             raise ValueError("The policy's weights became NaN or infinite. Lower learning_rate.")
@@ -221,13 +226,13 @@ class ActorCriticLearner(Learner):
 
     def _critic_columns(self, segment: Segment) -> np.ndarray:
         """(T + 1, N, columns): what the critic reads besides the observation."""
-        horizon, gamma = self.problem.horizon, self.schedule.gamma
+        horizon, gamma = self.schedule.horizon, self.schedule.gamma
         units, terms = safe_divisor(self.critic.deviation), self._costs.terms(segment.totals)
         totals = [segment.totals[..., 0], *self._costs.limited(segment.totals)]
         # A steady signal's value is in proportion to the discounted number of steps that remain.
         remaining = np.cumsum(gamma ** np.arange(horizon + 1))[::-1]
         columns = [
-            2 * segment.time / horizon - 1,
+            2 * np.minimum(segment.time / horizon, 2) - 1,
             (2 * remaining / remaining[0] - 1).take(segment.time, mode="clip"),
             *(
                 np.arcsinh((total / unit).astype(np.float32)) / 2
@@ -249,7 +254,7 @@ class ActorCriticLearner(Learner):
         signals = np.where(segment.cut[..., None], values[:-1], signals)
         if progress < survival and segment.terminated.any():
             usual = np.maximum(values[:-1][segment.active].mean(axis=0)[1:], 0)
-            missed = 1 - (segment.time[:-1][segment.terminated] + 1) / self.problem.horizon
+            missed = np.maximum(1 - (segment.time[:-1][segment.terminated] + 1) / self.schedule.horizon, 0)
             signals[segment.terminated, 1:] += (1 - progress / survival) * gamma * np.outer(missed, usual)
         discounts = gamma * (segment.active & ~segment.ended)[..., None]
         advantages = generalized_advantages(
@@ -266,7 +271,8 @@ class ActorCriticLearner(Learner):
     def improve(self, batch: Batch, minibatches: list[np.ndarray], progress: float) -> float:
         """A step of Adam for each array of rows in ``minibatches``. Returns the last one's mean KL divergence."""
         share, settings = self.step_share(progress), self.settings
-        entropy = share * settings.entropy - self.problem.deterministic * settings.sharpening * progress**2
+        entropy = share * self.schedule.entropy - self.problem.deterministic * settings.sharpening * progress**2
+        largest_log_std = np.float32(np.log(max(settings.initial_std, settings.largest_std)))
         for rows in minibatches:
             minibatch = Minibatch(self.actor, batch, rows)
             kl = float(minibatch.kl.sum()) / len(rows)
@@ -274,6 +280,7 @@ class ActorCriticLearner(Learner):
                 break
             minibatch.backward(self.surrogate(minibatch), entropy)
             self.actor.network.ascend(min(share, self._step_ceiling) * self.schedule.learning_rate)
+            np.minimum(self.actor.network.extra, largest_log_std, out=self.actor.network.extra)
         # How far a step moves a policy depends on the task, so the step size backs off while it is too far.
         factor = 1 / _BACKING_OFF if kl > settings.target_kl else _BACKING_OFF**0.25
         self._step_ceiling = float(np.clip(min(share, self._step_ceiling) * factor, _LAST_STEP_SHARE, 1))

@@ -106,5 +106,5 @@ class PPOLagrangian(ActorCritic):
     @classmethod
     def _migrate(cls, stored: dict[str, Any], version: int) -> None:
         if version == 1:  # trained by Stable-Baselines3, whose critic and optimiser this learner cannot use
-            stored["settings"]["normalize_bounded"] = False
+            stored["settings"] |= {"normalize_bounded": False, "largest_std": 100.0}
             stored["learner"] = {"policy": stored["policy"]}

@@ -26,6 +26,7 @@ class ActorCriticSettings(Settings):
         activation: ``"relu"`` or ``"tanh"``.
         squash: Whether a tanh keeps the mean of a bounded Box action inside its bounds.
         initial_std: The first deviation of a real action, whose bounds count as -1 and 1.
+        largest_std: The entropy bonus never raises that deviation above this, or above the first.
         normalize: Whether to standardise the features that are not already within [-1, 1].
         normalize_bounded: With ``normalize``, whether to standardise the others too.
         normalize_until: The share of a run after which the standardisation stays fixed.
@@ -52,6 +53,7 @@ class ActorCriticSettings(Settings):
     activation: str = "relu"
     squash: bool = False
     initial_std: float = 0.6
+    largest_std: float = 0.6
     normalize: bool = True
     normalize_bounded: bool = True
     normalize_until: float = 0.4
@@ -65,7 +67,7 @@ class ActorCriticSettings(Settings):
     anneal: bool = True
     clip_range: float = 0.2
     target_kl: float = 0.03
-    entropy: float = 0.003
+    entropy: float | None = None
     sharpening: float = 0.05
     survival: float = 0.6
 
@@ -74,7 +76,8 @@ class ActorCriticSettings(Settings):
         for name in ("hidden", "critic_hidden"):
             self.check(name, checks.layer_sizes)
         self.check("activation", checks.choice, known=("tanh", "relu"))
-        self.check("initial_std", checks.number, at_least=0.01, at_most=100)
+        for name in ("initial_std", "largest_std"):
+            self.check(name, checks.number, at_least=0.01, at_most=100)
         self.check("batch_steps", checks.count, optional=True, at_least=2)
         self.check("num_envs", checks.count, optional=True, at_most=100_000)
         for name in ("epochs", "minibatches"):
@@ -86,8 +89,8 @@ class ActorCriticSettings(Settings):
             self.check(name, checks.number, at_least=0, at_most=1)
         for name in ("clip_range", "target_kl"):
             self.check(name, checks.number, above=0)
-        for name in ("entropy", "sharpening"):
-            self.check(name, checks.number, at_least=0)
+        self.check("entropy", checks.number, optional=True, at_least=0)
+        self.check("sharpening", checks.number, at_least=0)
         for name in ("squash", "normalize", "normalize_bounded", "anneal"):
             self.check(name, checks.flag)
 
@@ -97,8 +100,9 @@ class ActorCriticSettings(Settings):
 
 
 class Schedule(NamedTuple):
-    """The settings of one run, with none left open. ``steps`` is the length of a segment."""
+    """The settings of one run, with none left open. ``horizon`` is an episode's steps, ``steps`` a segment's."""
 
+    horizon: int
     num_envs: int
     steps: int
     iterations: int
@@ -107,11 +111,12 @@ class Schedule(NamedTuple):
     learning_rate: float
     gamma: float
     gae_lambda: float
+    entropy: float
 
 
-def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, most_steps: int) -> Schedule:
+def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizon: int, most_steps: int) -> Schedule:
     """A larger budget buys larger batches. One that holds few episodes makes more use of each step."""
-    horizon, factory = sampler.problem.horizon, sampler.factory
+    factory = sampler.factory
     budget = _STEPS_IF_UNKNOWN[factory.native] if plan.timesteps is None else max(plan.timesteps, 1)
     episodes = budget / horizon
     batch = settings.batch_steps or min(3.6 * math.sqrt(budget), budget / _LEAST_ITERATIONS, most_steps)
@@ -128,15 +133,15 @@ def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, most_s
         steps = horizon * max(round(steps / horizon), 1)
     batch = num_envs * steps
 
-    epochs = settings.epochs or int(np.clip(round(2 * (18_000 / max(episodes, 1)) ** 0.6), 2, 10))
-    minibatches = settings.minibatches or int(np.clip(batch // 128, 1, max(batch // 1024, 8)))
-    return Schedule(
-        num_envs,
-        steps,
-        iterations=max(round(budget / batch), 1),
-        epochs=epochs,
-        minibatches=minibatches,
-        learning_rate=settings.learning_rate or 0.002 * math.sqrt(2 / epochs),
-        gamma=settings.gamma or max(1 - 1 / horizon, 0.9) if horizon <= 100 else settings.gamma or 0.99,
-        gae_lambda=(0.9 if horizon <= 100 else 0.95) if settings.gae_lambda is None else settings.gae_lambda,
-    )
+    epochs = int(np.clip(round(2 * (18_000 / max(episodes, 1)) ** 0.6), 2, 10))
+    lookahead = np.clip(min(math.sqrt(budget) / 20, horizon), min(max(horizon, 10), 100), 200)
+    chosen = {
+        "epochs": epochs,
+        "minibatches": int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
+        "learning_rate": 0.002 * (2 / epochs) ** 0.75,
+        "gamma": float(1 - 1 / lookahead),
+        "gae_lambda": float(np.interp(lookahead, (30, 100, 200), (0.9, 0.95, 0.96))),
+        "entropy": 0.005 * (2 / epochs) ** 2,
+    }
+    given = {name: value for name in chosen if (value := getattr(settings, name)) is not None}
+    return Schedule(horizon, num_envs, steps, max(round(budget / batch), 1), **chosen | given)  # type: ignore[arg-type]
