@@ -138,7 +138,7 @@ class ActorCriticLearner(Learner):
     def iteration_steps(self, plan: Plan) -> int | None:
         """A budget of episodes is kept by playing whole ones."""
         sizes = self.schedule if self._schedule else self._planned(plan)
-        return None if getattr(plan, "unit", "") == "episodes" else sizes.num_envs * sizes.steps
+        return None if plan.unit == "episodes" else sizes.num_envs * sizes.steps
 
     def iteration_episodes(self, plan: Plan) -> int:
         sizes = self.schedule if self._schedule else self._planned(plan)

@@ -126,7 +126,7 @@ def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizo
     num_envs = (
         factory.num_envs
         or settings.num_envs
-        or 2 ** round(math.log2(max(min(max(episodes / 70, 8), widest), 1)))
+        or 2 ** round(math.log2(max(min(max(episodes / 70, 16), widest), 1)))
     )
     steps = max(round(batch / num_envs), 1)
     if horizon <= min(_SHORT_EPISODE, 2 * steps):  # episodes that run to the limit then restart all at once
