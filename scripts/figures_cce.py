@@ -1,33 +1,63 @@
-"""Measure CCE's figures in docs/results.md."""
+"""Measure the figures in docs/results-cce.md."""
 
 from functools import partial
+from typing import Any
 
+import gymnasium as gym
 from seed_table import CARS, Group, main
 
 from agents import CCE
-from agents.cce.settings import PRESETS
+from agents.cce.version1 import RULES
+from safe_envs import CMDPWrapper
 
-PAPER = PRESETS["paper"]
-BOTH = {"default": partial(CCE), "paper": partial(CCE, preset="paper")}
-UNDONE = {
-    "default": partial(CCE),
-    "paper's update": partial(
-        CCE, **{name: PAPER[name] for name in PAPER.keys() - {"hidden", "snapshots", "validation"}}
-    ),
-    "own starts": partial(CCE, common_starts=False),
-    "fixed deviation and step": partial(CCE, final_deviation=0.95, final_step=0.7),
-    "paper's network": partial(CCE, hidden=PAPER["hidden"]),
-    "no averaging": partial(CCE, averaging=0),
-    "no margin or choice": partial(CCE, validation=0),
+# Two stock tasks on which nothing was tuned, each with a cost of 1 a step and a limit.
+STOCK = {
+    "Acrobot-v1": (lambda t: abs(t.next_obs[5]) > 8, 1),  # the outer link turns fast
+    "InvertedPendulum-v5": (lambda t: abs(t.next_obs[0]) > 0.1, 25),  # the cart is off centre
 }
+
+
+def with_cost(task: str) -> gym.Env:
+    return CMDPWrapper(gym.make(task).unwrapped, *STOCK[task], step_cost_range=(0, 1))
+
+
+for task in STOCK:
+    gym.register(
+        f"Costly{task}", partial(with_cost, task), max_episode_steps=gym.spec(task).max_episode_steps
+    )
+
+
+def variants(**changes: dict[str, Any]) -> dict[str, Any]:
+    return {name.replace("_", " "): partial(CCE, **settings) for name, settings in changes.items()}
+
+
+DEFAULT = variants(default={})
+UNDONE = variants(
+    default={},
+    evolution_strategies={"update": "pairs"},
+    unpaired_elites={"preset": "paper", "hidden": (16, 16), "snapshots": True, "validation": 0.08},
+    own_starts={"common_starts": False},
+    fixed_deviation_and_step={"final_deviation": 0.95, "final_step": 0.55},
+)
+STEP_RULES = [rule for rule in RULES if rule != "variance"]
+LEGACY = variants(
+    all_five={"update": "pairs", "legacy_rules": STEP_RULES},
+    **{
+        f"no_{off}": {"update": "pairs", "legacy_rules": sorted(set(STEP_RULES) - {off})}
+        for off in STEP_RULES
+    },
+    none={"update": "pairs"},
+)
 PARTS = {
-    "default": [Group(CARS, {"default": CCE}, 24e6, 10)],
-    "paper": [Group(CARS, {"paper": BOTH["paper"]}, 6e6, 5)],
-    "others": [
-        Group(["CarDetour-v0", "CarClutter-v0", "CostlyFrozenLake-v0"], BOTH, 6e6, 3),
-        Group(["SafeCartPole-v0", "SafePendulum-v0"], BOTH, 6e6, 3, judged_episodes=5000),
+    "cars": [Group(CARS, DEFAULT, 24e6, 10)],
+    "classic": [
+        Group(["SafeCartPole-v0"], DEFAULT, 2e6, 5, 2000),
+        Group(["SafePendulum-v0"], DEFAULT, 6e6, 5, 2000),
     ],
-    "differences": [Group(["CarNavigation-v0"], UNDONE, 4e6, 5)],
+    "point": [Group(["PointCircle1-v0"], DEFAULT, 40e6, 5, 1000)],
+    "stock": [Group([f"Costly{task}" for task in STOCK], DEFAULT, 3e5, 3, 40)],
+    "parts": [Group(["CarNavigation-v0"], UNDONE, 2e6, 3, 5000)],
+    "rules": [Group(["CarLure-v0", "CostlyFrozenLake-v0"], LEGACY, 5e5, 3, 5000)],
 }
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from agents import InfeasibleWarning, evaluate, load
+from agents import InfeasibleWarning, certify, evaluate, load
 from agents.catalog import agent_class
 from agents.core.agent import Agent
 
@@ -57,7 +57,9 @@ def _trained(task: str, variant: str, group: Group, seed: int, keep: Path | None
 def _run(task: str, variant: str, group: Group, seed: int, keep: Path | None) -> list[Any]:
     agent, seconds = _trained(task, variant, group, seed, keep)
     result = evaluate(agent, task, group.judged_episodes, seed=1000 + seed)
-    return [result.reward, result.cost, result.within_limit, result.certified, seconds]
+    most = 5 * group.judged_episodes
+    certified = agent.constraints and certify(agent, task, max_episodes=most, seed=2000 + seed).certified
+    return [result.reward, result.cost, result.within_limit, bool(certified), seconds]
 
 
 def _row(task: str, variant: str, group: Group, options: argparse.Namespace) -> list[str]:

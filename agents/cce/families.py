@@ -21,6 +21,8 @@ MAX_TABLE_ENTRIES = 2**23
 _LOGIT_UNIT = 4.0
 _INPUT_CLIP = 10.0
 _ROWS_OBSERVED = 4096
+_ROWS_ADOPTED = 100.0 * _ROWS_OBSERVED
+_LEGACY_VARIANCE = 1e-4
 
 
 class Tables:
@@ -106,7 +108,9 @@ class Networks:
         if moments is None or not moments.count:
             return {}
         if self._legacy:
-            shift, scale = np.array([moments.mean, (moments.variance + 1e-4) ** -0.5], dtype=np.float32)
+            shift, scale = np.array(
+                [moments.mean, (moments.variance + _LEGACY_VARIANCE) ** -0.5], dtype=np.float32
+            )
             return {"shift": shift, "scale": scale}
         # A feature that has varied by rounding alone is shifted but not magnified.
         rounding = np.finfo(self._dtype).eps * np.abs(moments.mean)
@@ -116,6 +120,12 @@ class Networks:
         return {"shift": shift, "scale": scale, "clip": _INPUT_CLIP}
 
     def parameters(self, policy: Any) -> np.ndarray:
+        """The inverse of :meth:`policy`. A family that has seen no input takes the policy's scaling too."""
+        if self.moments is not None and not self.moments.count and policy.shift is not None:
+            variance = np.maximum(policy.scale.astype(float) ** -2 - _LEGACY_VARIANCE * self._legacy, 0)
+            self.moments.restore(
+                {"count": _ROWS_ADOPTED, "mean": policy.shift.astype(float), "variance": variance}
+            )
         roots = [len(weights) ** 0.5 for weights in policy.weights]
         scaled = (map(np.multiply, arrays, roots) for arrays in (policy.weights, policy.biases))
         return self._layout.join(*map(list, scaled))

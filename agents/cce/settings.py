@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from agents.cce.optimizer import EliteSettings
 from agents.cce.version1 import RULES
@@ -130,10 +130,9 @@ class CCESettings(Settings, EliteSettings):
             super()._check_population(least if self.update == "elites" else 3)
 
     @classmethod
-    def build(cls, presets: Mapping[str, Mapping[str, Any]], preset: str, changes: Mapping[str, Any]) -> Self:
-        base = presets[checks.choice("preset", preset, presets)]
-        update = checks.choice("update", changes.get("update", base.get("update", cls.update)), METHODS)
-        return super().build({preset: {**_DEFAULTS_BY_UPDATE.get(update, {}), **base}}, preset, changes)
+    def _base(cls, preset: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
+        update = checks.choice("update", changes.get("update", preset.get("update", cls.update)), METHODS)
+        return {**_DEFAULTS_BY_UPDATE.get(update, {}), **preset}
 
     def ignored(self) -> dict[str, str]:
         names: tuple[str, ...] = _PAIRED_ONLY if self.update == "elites" else _UNPAIRED_ONLY

@@ -176,6 +176,14 @@ def test_only_inputs_without_a_unit_range_are_standardised():
     assert (policy.scale == 1).tolist() == (policy.shift == 0).tolist() == [True, True, False]
 
 
+def test_a_new_search_adopts_a_policy_with_its_scaling():
+    """That is how an agent goes on under another limit."""
+    trained, new = (CCE(Copy(5, 100), seed=seed) for seed in (0, 1))
+    new._ready_learner().adopt(trained.learn(total_episodes=50).policy)
+    observations = np.array([[-40, 9.81], [70, 9.81]])
+    assert new.predict(observations)[0] == pytest.approx(trained.predict(observations)[0], abs=1e-5)
+
+
 class Ledge(gym.Env):
     """Pays 1 and costs 1 a step, until a negative action ends the episode."""
 
