@@ -24,6 +24,7 @@ class Plan:
         timesteps: The steps that training can afford; a guess under a budget of episodes, and None under
             one of seconds.
         unit: That of the budget: ``"timesteps"``, ``"episodes"`` or ``"seconds"``.
+        floors: For each constraint, the least that is worth aiming at; -inf where its range is unknown.
         targets: If a certificate is wanted, what that takes. :meth:`aim` heeds it.
     """
 
@@ -31,6 +32,7 @@ class Plan:
     margin: float
     timesteps: int | None = None
     unit: str = "timesteps"
+    floors: tuple[float, ...] | None = None
     targets: Targets | None = None
 
     def aim(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
@@ -41,7 +43,9 @@ class Plan:
         """
         depth = np.interp(progress, (0.7, 1.0), (0.8, 1.8))
         margins = min(self.margin * depth, 0.5) * deviations
-        return limits - margins if self.targets is None else self.targets.aims(deviations, margins)
+        if self.targets is not None:
+            return self.targets.aims(deviations, margins)
+        return limits - margins if self.floors is None else np.maximum(limits - margins, self.floors)
 
 
 class Learner(Stateful, ABC):

@@ -8,12 +8,12 @@ bound that is the most probability with which *any* attempt certifies a policy t
 import math
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 import safe_envs
-from agents.core.constraints import Chance
 from agents.core.learner import Learner
 from agents.core.policy import StoredPolicy
 from agents.core.rollout.sampler import OutOfStepsError, Sampler
@@ -23,7 +23,7 @@ from agents.core.training.run import BudgetError, Run
 from agents.core.training.validation import Validation, complaint
 from agents.core.verdict import bounds
 from agents.core.verdict.premises import Premises
-from agents.core.verdict.ranges import cost_ranges, range_of
+from agents.core.verdict.ranges import cost_ranges, term_ranges
 from agents.core.verdict.results import Evaluation
 from agents.core.verdict.targets import Targets
 from agents.core.verdict.trial import MAX_EPISODES, Subject, Trial
@@ -94,7 +94,7 @@ class CertifyingCourse(Course):
         self.policy = self.validation = self.certificate = None
         problem, earlier = sampler.problem, stored["certify"] if stored else {}
         self._cost_ranges = cost_ranges(problem, safe_envs.get_cost_range(sampler.factory.env), None)
-        self._ranges = tuple(self._checked_range(name) for name in problem.constraints)
+        self._ranges = tuple(starmap(self._checked_range, term_ranges(problem, sampler.factory.env).items()))
         self._attempts: int = earlier.get("attempts", 0)
         self._error_left: float = earlier.get("error_left", 1.0)
         self._shifts: dict[str, float] = earlier.get("shifts", {})
@@ -118,11 +118,8 @@ class CertifyingCourse(Course):
                 f"certificate alone takes at least {self._least(1.0):,} episodes, and often ten times that."
             ) from None
 
-    def _checked_range(self, name: str) -> bounds.Range:
+    def _checked_range(self, name: str, value_range: bounds.Range | None) -> bounds.Range:
         constraint = self._sampler.problem.constraints[name]
-        value_range = (
-            (0.0, 1.0) if isinstance(constraint, Chance) else range_of(constraint, self._cost_ranges)
-        )
         if value_range is None:
             raise ValueError(
                 f"No certificate could be given: the least and the greatest value of {name!r} are unknown. "
@@ -165,7 +162,7 @@ class CertifyingCourse(Course):
         self._growth = (_MIXTURE_PRICE - math.log(self._alpha(share))) / (_EXPECTED_USE * held * room)
         amount = (1 - held) * max(budget.amount - self.meter.spent, 1e-3)
         part = Budget(budget.unit, amount if budget.unit == "seconds" else math.floor(amount))
-        return Run(self._learner, self._settings, part, None, self._targets())
+        return Run(self._learner, self._settings, part, None, self._targets(), length)
 
     def conclude(self, stopped: bool) -> bool:
         super().conclude(stopped)

@@ -14,6 +14,7 @@ from agents.core.settings import Settings
 from agents.core.training import validation
 from agents.core.training.budget import Budget, Meter
 from agents.core.training.validation import Validation
+from agents.core.verdict.ranges import term_ranges
 from agents.core.verdict.targets import Targets
 
 _SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
@@ -24,6 +25,8 @@ _EPISODES_IF_UNKNOWN = 5000
 """The size of validation assumed, for the margin alone, under a budget of seconds."""
 _MOST_VALIDATION = 0.2
 """What training leaves unspent goes to validation, until that has this share of the budget."""
+_LEAST_AIM = 0.25
+"""The share of the way from the least possible value up to the limit, below which no margin takes the aim."""
 _SAFETY_BEFORE_CERTIFICATE = 1.0
 """The most standard errors of margin inside targets, which have a margin of their own."""
 
@@ -42,7 +45,9 @@ class Run:
         budget: Budget,
         stored: dict[str, Any] | None = None,
         targets: Targets | None = None,
+        length: float | None = None,
     ) -> None:
+        """``length`` is that of an episode, if it has been measured already."""
         self._learner, self._settings, self._targets = learner, settings, targets
         self._safety = min(settings.safety, _SAFETY_BEFORE_CERTIFICATE) if targets else settings.safety
         problem = learner.problem
@@ -56,9 +61,15 @@ class Run:
 
         self._iterations: int = stored["iterations"] if stored else 0
         self._marks_passed: int = stored["marks_passed"] if stored else 0
-        self._length: float | None = stored["length"] if stored else None
+        self._length: float | None = stored["length"] if stored else length
         self._recent: list[float] = stored.get("recent", [0, 0]) if stored else [0, 0]
-        self._most_validation: float = stored.get("most_validation", 1.0) if stored else _MOST_VALIDATION
+        # A run that was begun in format 1 ends by its own rules: no floors, and no cap on validation.
+        self._format: int = stored.get("format", 1) if stored else 2
+        ranges = term_ranges(problem, learner.sampler.factory.env).values()
+        self._floors = tuple(
+            min(pair[0] + _LEAST_AIM * (limit - pair[0]), limit) if pair and self._format > 1 else -math.inf
+            for pair, limit in zip(ranges, problem.limits, strict=True)
+        )
         self._snapshots = [
             policies.decode(snapshot, problem.observation_space, problem.action_space)
             for snapshot in (stored["snapshots"] if stored else [])
@@ -93,6 +104,7 @@ class Run:
             episodes=max(int(self._training // longest), 0) if longest else None,
             margin=self._safety / math.sqrt(winner) if self._validates else 0,
             unit=self.meter.budget.unit,
+            floors=self._floors,
             targets=self._targets,
         )
 
@@ -154,8 +166,9 @@ class Run:
         last, meter = self._learner.policy(), self.meter
         if not self._validates:
             return last, None
+        share = _MOST_VALIDATION if self._format > 1 else 1
         most = max(self._reserve, self._least_reserve(math.ceil(self.likely_length())))
-        most = self._reserve if self.can_iterate() else max(most, self._most_validation * meter.budget.amount)
+        most = self._reserve if self.can_iterate() else max(most, share * meter.budget.amount)
         until = min(meter.spent + most, meter.budget.amount)
         with meter.stopping_at(meter.budget.amount):
             policy, report = validation.choose(
@@ -178,6 +191,6 @@ class Run:
             "marks_passed": self._marks_passed,
             "length": self._length,
             "recent": self._recent,
-            "most_validation": self._most_validation,
+            "format": self._format,
             "snapshots": [policies.encode(snapshot) for snapshot in self._snapshots],
         }

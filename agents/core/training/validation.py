@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-import safe_envs
 from agents.core.constraints import Chance, CVaR
 from agents.core.learner import Learner
 from agents.core.policy import StoredPolicy
 from agents.core.rollout.sampler import OutOfStepsError, Sampler, draw_seeds
 from agents.core.training.budget import Meter
 from agents.core.verdict import bounds, premises
-from agents.core.verdict.ranges import cost_ranges, range_of
+from agents.core.verdict.ranges import term_ranges
 from agents.core.verdict.targets import Targets
 
 _FIELD_SIZES = (12, 6, 3)
@@ -125,14 +124,15 @@ def _lost_cost(sampler: Sampler, capped: int) -> list[str]:
 def _too_rare(sampler: Sampler, values: np.ndarray) -> list[str]:
     """A doubt for each limit on events so rare that this many episodes could well have missed a breach."""
     problem, episodes, doubts = sampler.problem, values.shape[1], []
-    ranges = cost_ranges(problem, safe_envs.get_cost_range(sampler.factory.env), None)
+    ranges = term_ranges(problem, sampler.factory.env)
     for (name, constraint), row in zip(problem.constraints.items(), values, strict=True):
         terms, limit = constraint.terms(row), constraint.limit
         if isinstance(constraint, CVaR):
             unclear = episodes * constraint.tail < 1
         else:
-            counts_events = isinstance(constraint, Chance) or range_of(constraint, ranges) == (0, 1)
-            is_rare = counts_events and np.isin(terms, (0, 1)).all() and episodes * limit < _FEW_EVENTS
+            is_rare = (
+                ranges[name] == (0, 1) and np.isin(terms, (0, 1)).all() and episodes * limit < _FEW_EVENTS
+            )
             unclear = is_rare and bounds.binomial(int(terms.sum()), episodes, 0.05) > limit
         if unclear and terms.mean() <= limit:
             doubts.append(

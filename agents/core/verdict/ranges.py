@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+import safe_envs
 from agents.core import checks
-from agents.core.constraints import AnyConstraint, check_range
+from agents.core.constraints import AnyConstraint, Chance, check_range
 from agents.core.problem import Problem
 from agents.core.verdict.bounds import Range
 
@@ -30,6 +31,15 @@ def cost_ranges(problem: Problem, declared: Any, given: Any) -> dict[str, Range]
 def range_of(constraint: AnyConstraint, of_costs: Mapping[str, Range]) -> Range | None:
     """The constraint's own range, or else its cost's."""
     return constraint.range or (of_costs.get(constraint.of) if isinstance(constraint.of, str) else None)
+
+
+def term_ranges(problem: Problem, env: Any) -> dict[str, Range | None]:
+    """For each constraint, the range of what it bounds, as far as it or the environment declares one."""
+    of_costs = cost_ranges(problem, safe_envs.get_cost_range(env), None)
+    return {
+        name: (0.0, 1.0) if isinstance(constraint, Chance) else range_of(constraint, of_costs)
+        for name, constraint in problem.constraints.items()
+    }
 
 
 def check_inside(name: str, values: np.ndarray, value_range: Range | None) -> None:

@@ -7,12 +7,14 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from PIL import Image
 
-from agents import evaluate, load
+from agents import CCE, evaluate, load
 from agents.cli import app, main
 from agents.cli.common import limit_arguments, parse_pairs
+from agents.core.io.files import locked_folder
 from tests.toys import fingerprint
 
 TRAIN = "train cce CarNavigation-v0 --timesteps 2e4 --eval-episodes 200 --out run"
@@ -177,3 +179,66 @@ def test_option_values_read_as_people_type_them():
     assert parse_pairs(pairs) == {"a": 3, "b_c": [1, 2], "d": True, "e": 0.5, "f": "paper", "g": None}
     assert limit_arguments(["top-speed=1", "x=2"]) == {"cost_limit": {"top-speed": 1, "x": 2}}
     assert limit_arguments(["none"]) == {"cost_limit": None}
+
+
+def test_train_certify_and_verify(cli):
+    trained = cli("train cce CostlyFrozenLake-v0 --episodes 2000 --cost-limit 20 --certify --out run --json")
+    assert (trained["certificate"]["outcome"], trained["evaluation"]) == ("certified", None)
+    assert cli("verify run/certificate.json run").startswith("verified: certified")
+    cli("train cce CostlyFrozenLake-v0 --episodes 1000 --eval-episodes 0 --out other")
+    cli("verify run/certificate.json other", 1)
+    assert cli("certify run --out again.json --json")["outcome"] == "certified"
+    assert cli("verify again.json run/agent.npz --json")["passed"]
+    cli("certify run --max-episodes 3", 3)
+    cli("certify run --cost-limit -1", 4)
+    assert json.loads(Path("run/certificate.json").read_text())["seed"] == trained["certificate"]["seed"]
+    assert "not a certificate" in cli("verify run/run.json run", 2)
+
+
+PLANT = """
+import gymnasium
+from tests.agents.evaluation.plants import Plant
+
+class Own(Plant):
+    def luck(self):
+        if self.risk < 0:
+            raise ValueError("the user's own")
+        return super().luck()
+
+gymnasium.register("Own-v0", entry_point="own_plant:Own")
+"""
+
+
+@pytest.fixture
+def forget_plant(cli):
+    def forget():
+        sys.modules.pop("own_plant", None)
+        gym.registry.pop("Own-v0", None)
+
+    Path("own_plant.py").write_text(PLANT)
+    yield forget
+    forget()
+
+
+def test_a_users_environment_keeps_its_module_and_arguments(cli, forget_plant):
+    cli("train cce own_plant:Own-v0 --episodes 200 --eval-episodes 0 --out run")
+    CCE("Own-v0", env_kwargs={"risk": 1}).save("plant.npz")
+    for option in ("", "--env own_plant:Own-v0"):
+        forget_plant()
+        output = cli(f"evaluate plant.npz --episodes 70 {option}")
+        assert ("own_plant:Own-v0 with risk=1" in output, "over the limit" in output) == (True, True)
+    assert cli("evaluate plant.npz --episodes 70 --env own_plant:Own --env-kwarg risk=0 --json")["cost"] == 0
+    with pytest.raises(ValueError, match="the user's own"):  # with its traceback
+        main("evaluate plant.npz --env-kwarg risk=-1".split())  # noqa: SIM905
+
+
+def test_a_run_stopped_before_its_first_checkpoint_resumes_with_its_options(cli, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(CCE, "save", interrupt)
+        command = cli(TRAIN, 130).partition("safe-envs ")[2]
+    with locked_folder("run"):
+        assert "Another command" in cli(command, 2)
+    assert cli(f"{command} --json")["evaluation"]["episodes"] == 200

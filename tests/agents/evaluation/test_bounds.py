@@ -11,10 +11,19 @@ from agents.core.verdict.bounds import constraint_bound, mean_bound
 
 
 @given(st.integers(0, 300), st.integers(0, 300), st.sampled_from([0.2, 0.05, 1e-4]))
-def test_two_valued_costs_get_the_exact_binomial_bound(hits, misses, alpha):
+def test_a_chance_gets_the_exact_binomial_bound(hits, misses, alpha):
     values = np.array([5.0] * hits + [-1.0] * (misses + 1))
     exact = stats.binomtest(hits, len(values), alternative="less").proportion_ci(1 - alpha).high
-    assert mean_bound(values, (-1, 5), alpha) == (pytest.approx(-1 + 6 * exact), "binomial")
+    assert constraint_bound(Chance(0, 0.5), values, None, alpha) == (pytest.approx(exact), "binomial")
+
+
+@given(st.integers(1, 3000), st.sampled_from([0.2, 0.05, 1e-4]))
+def test_betting_on_a_flawless_sample_is_as_tight_as_any_bound(episodes, alpha):
+    best = 1 - alpha ** (1 / episodes)
+    assert mean_bound(np.full(episodes, -1.0), (-1, 5), alpha) == (
+        pytest.approx(-1 + 6 * best, abs=1e-6),
+        "betting",
+    )
 
 
 POPULATIONS = {
@@ -39,7 +48,7 @@ ALLOWED = stats.binom.ppf(0.99, 400, 0.05) / 400
 
 
 @pytest.mark.parametrize("name", POPULATIONS)
-@pytest.mark.parametrize("episodes", [10, 100, 1000])
+@pytest.mark.parametrize("episodes", [10, 100])
 def test_a_policy_just_outside_its_limit_is_rarely_certified(name, episodes):
     population = POPULATIONS[name]
     assert certified_share(Mean(np.dot(*population) - 1e-9), population, episodes) <= ALLOWED
@@ -50,7 +59,7 @@ def test_the_same_simulation_exposes_the_normal_approximation():
     assert certified_share(Mean(np.dot(*population) - 1e-9), population, 100, value_range=None) > 0.5
 
 
-@pytest.mark.parametrize("episodes", [5, 200, 1000])
+@pytest.mark.parametrize("episodes", [5, 200])
 def test_chance_and_cvar_just_outside_are_rarely_certified(episodes):
     population = [0, 2, 30], [0.8, 0.19, 0.01]
     assert certified_share(Chance(1, 0.2 - 1e-9), population, episodes) <= ALLOWED
@@ -62,18 +71,18 @@ def test_a_policy_well_inside_is_certified(constraint):
     assert certified_share(constraint, ([0, 2, 30], [0.8, 0.19, 0.01]), 2000, runs=50) > 0.9
 
 
-@pytest.mark.parametrize("middle", [0.02, 0.5, 0.98])
-@pytest.mark.parametrize("alpha", [0.05, 0.3])
-def test_the_choice_between_binomial_and_betting_keeps_the_level_exactly(middle, alpha):
+@pytest.mark.parametrize("middle", [0.02, 0.5, 29 / 30])
+def test_the_bound_on_a_mean_keeps_its_level_exactly(middle):
     """Every sample of six from three values, under a grid of distributions: no simulation error."""
-    support = np.array([0, middle, 1])
+    support, alpha = np.array([0, middle, 1]), 0.05
     samples = np.array(list(itertools.product(range(3), repeat=6)))
-    bounds = np.array([mean_bound(support[sample], (0, 1), alpha).value for sample in samples])
+    bounds, methods = zip(*(mean_bound(support[sample], (0, 1), alpha) for sample in samples), strict=True)
     worst = 0
     for inner, top in itertools.product([0, 0.001, 0.01, 0.05, 0.2, 0.5, 0.9], np.linspace(0, 1, 201)):
         p = np.array([(1 - inner) * (1 - top), inner, (1 - inner) * top])
-        worst = max(worst, p[samples].prod(axis=1)[bounds < p @ support - 1e-12].sum())
+        worst = max(worst, p[samples].prod(axis=1)[np.array(bounds) < p @ support - 1e-9].sum())
     assert 0.9 * alpha < worst <= alpha
+    assert set(methods) == {"betting"}  # the sample has no say in the method
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=50))

@@ -1,0 +1,359 @@
+"""Ordinary inputs that could give a false certificate, and correct ones that must still get theirs."""
+
+import itertools
+import random
+import threading
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+
+from agents import CCE, Chance, InfeasibleWarning, Mean, certify, evaluate
+from agents.core.rollout.factory import EnvFactory
+from safe_envs import CMDPWrapper
+from tests.agents.evaluation.plants import Charged, Long, OwnGenerator, Plant, Throttle, idle
+from tests.toys import Constant
+
+LAKE = "CostlyFrozenLake-v0"
+
+
+def judged(policy, env, episodes=200, **options):
+    return evaluate(policy, env, episodes, seed=0, **options)
+
+
+# The episodes are independent
+
+
+class Replay(Plant):
+    """Plays recorded days in their order."""
+
+    day = -1
+
+    def reset(self, **arguments):
+        self.day += 1
+        return super().reset(**arguments)[0] + self.day, {"cost": 0.0}
+
+    def luck(self):
+        return 0.0 if self.day % 100 >= 80 else 1.0
+
+
+class PythonGenerator(Plant):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.parts = {"weather": random.Random(3)}
+
+    def luck(self):
+        return self.parts["weather"].random()
+
+
+REPEATING = {
+    "an object with its own generator": lambda risk: OwnGenerator(risk=risk, seed=1),
+    "a factory with a fixed seed": lambda risk: lambda: OwnGenerator(risk=risk, seed=1),
+    "a vector of those": lambda risk: SyncVectorEnv([lambda: OwnGenerator(risk=risk, seed=1)] * 4),
+    "a generator of Python's, deep inside": lambda risk: PythonGenerator(risk=risk),
+    "recorded days": lambda risk: Replay(risk=risk),
+}
+
+
+@pytest.mark.parametrize("name", REPEATING)
+def test_copies_that_repeat_one_another_give_way_to_one_instance(name):
+    result = judged(idle, REPEATING[name](0.2), 400)
+    assert result.cost == pytest.approx(0.2, abs=0.06)
+    assert np.diff(result.episode_costs[:128]).nonzero()[0].size > 1  # not two runs of 64 like episodes
+    assert "independent=True" in result.verdict
+
+
+@pytest.mark.parametrize("name", list(REPEATING)[:4])
+def test_a_certificate_then_takes_the_users_word(name):
+    """At this risk no probe of a few episodes would see the generator at work."""
+    assert certify(idle, REPEATING[name](1e-4), seed=0).outcome == "undecided"
+    assert certify(idle, REPEATING[name](1e-4), seed=0, independent=True).outcome == "certified"
+
+
+def test_no_word_helps_a_wrapped_vector_that_repeats_itself():
+    env = VectorWrapper(SyncVectorEnv([lambda: OwnGenerator(risk=1e-4, seed=1)] * 4))
+    result = judged(idle, env, independent=True)
+    assert (result.certified, "repeat one another" in result.verdict) == (False, True)
+
+
+class GlobalSeeding(Plant):
+    def reset(self, *, seed=None, options=None):
+        np.random.seed(seed)  # noqa: NPY002
+        return np.zeros(1, np.float32), {"cost": 0.0}
+
+    def step(self, action):
+        luck = np.random.random()  # noqa: NPY002
+        return np.full(1, luck, np.float32), 0.0, True, False, {"cost": float(luck < self.risk)}
+
+
+def with_attributes(env, **attributes):
+    vars(env).update(attributes)
+    return env
+
+
+CORRECT = {
+    "an object that seeds": Plant,
+    "one that is deterministic": Charged,
+    "a factory with its own entropy": lambda: lambda: OwnGenerator(risk=0.001),
+    "a factory that counts seeds": lambda: (lambda seeds: lambda: OwnGenerator(next(seeds)))(
+        itertools.count()
+    ),
+    "a generator that only built it": lambda: with_attributes(Plant(), builder=np.random.default_rng(0)),
+    "one that cannot be copied": lambda: with_attributes(Plant(), lock=threading.Lock()),
+    "a serial number": lambda: lambda: with_attributes(Plant(), serial=random.random()),
+    "one that seeds NumPy's global generator": GlobalSeeding,
+    "rewards scaled by running statistics": lambda: gym.wrappers.NormalizeReward(Plant()),
+    "a wrapped vector": lambda: gym.wrappers.vector.RecordEpisodeStatistics(SyncVectorEnv([Plant] * 4)),
+}
+
+
+@pytest.mark.parametrize("name", CORRECT)
+def test_a_correct_environment_is_certified(name):
+    assert judged(idle, CORRECT[name]()).verdict == "certified at 95% confidence"
+
+
+def test_instances_that_drew_their_own_parameters_are_no_sample_of_episodes():
+    rng = np.random.default_rng(0)
+    result = judged(idle, lambda: with_attributes(Plant(), wear=rng.random(3)))
+    assert (result.certified, "another environment" in result.verdict) == (False, True)
+
+
+def test_instances_that_share_a_simulator_take_turns():
+    simulator = {}
+
+    class Client(Long):
+        time = property(lambda self: simulator["time"], lambda self, now: simulator.update(time=now))
+
+    assert judged(idle, lambda: gym.wrappers.TimeLimit(Client(length=4), 6), 70).cost == 1
+
+
+class OneCoin:
+    """Explores with probability 0.05, and tosses one coin for the whole batch."""
+
+    def __init__(self, coin):
+        self.coin = coin
+
+    def predict(self, observation, **_):
+        return np.full(len(observation), int(self.coin() < 0.05)), None
+
+
+COINS = {
+    "NumPy's": lambda: np.random.random,
+    "Python's": lambda: random.random,
+    "its own": lambda: np.random.default_rng(0).random,
+    "one that leaves no trace": lambda: random.SystemRandom().random,
+}
+
+
+@pytest.mark.parametrize("name", COINS)
+def test_a_policy_that_shares_a_coin_plays_one_episode_at_a_time(name):
+    costs = judged(OneCoin(COINS[name]()), Charged(), 320).episode_costs.reshape(-1, 64)
+    assert 0 < costs.sum(axis=1).max() < 20
+    if "'s" in name:
+        assert (judged(OneCoin(COINS[name]()), Charged(), 320).episode_costs == costs.ravel()).all()
+
+
+def test_a_pure_policy_plays_side_by_side_and_the_global_generators_stay_as_they_were():
+    class Counted(Constant):
+        largest = 0
+
+        def predict(self, observation, **_):
+            Counted.largest = max(Counted.largest, len(observation))
+            return super().predict(observation)
+
+    before = random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+    judged(Counted(0), Plant())
+    assert Counted.largest == 64
+    assert before == (random.getstate(), np.random.get_state()[1].tolist())  # noqa: NPY002
+
+
+def test_narrow_seeds_work_and_no_verdict_repeats_an_episode():
+    seeds = []
+
+    class Legacy(Plant):
+        def reset(self, *, seed=None, options=None):
+            self.rng, self.seed = np.random.RandomState(seed), seed
+            return np.zeros(1, np.float32), {"cost": 0.0}
+
+        def luck(self):
+            seeds.append(self.seed)
+            return self.rng.random_sample()
+
+    agent = CCE(Legacy, seed=0).learn(total_episodes=2000)
+    trained, seeds[:] = set(seeds), []
+    assert judged(agent, Legacy, 500).certified
+    assert len(set(seeds[-500:])) == 500
+    assert max(trained) < min(seeds[-500:])
+
+
+# The environment is the one given
+
+
+def test_a_lake_that_drew_its_map_is_judged_on_that_map():
+    lake = gym.make(LAKE, map_name=None)
+    rows = [b"".join(row).decode() for row in lake.unwrapped.desc]
+    assert judged(Constant(1), lake) == judged(Constant(1), LAKE, env_kwargs={"desc": rows})
+    assert CCE(lake).env_kwargs["desc"] == rows
+
+
+class Pickled(Plant, gym.utils.EzPickle):
+    def __init__(self):
+        Plant.__init__(self, risk=0)
+        gym.utils.EzPickle.__init__(self)
+
+
+class Forgetful(Plant):
+    def __getstate__(self):
+        return vars(self) | {"risk": 0}
+
+
+@pytest.fixture
+def registered():
+    gym.register("Plant-v0", entry_point=Plant, kwargs={"risk": 0})
+    yield "Plant-v0"
+    del gym.registry["Plant-v0"]
+
+
+@pytest.mark.parametrize("kind", [Pickled, Forgetful, "registered"])
+def test_an_attribute_that_was_set_afterwards_counts(kind, registered):
+    env = gym.make(registered) if kind == "registered" else kind()
+    env.unwrapped.risk = 1
+    assert judged(idle, env, 70).cost == 1
+    assert CCE(env, cost_limit=None).learn(total_episodes=200).total_cost > 100
+    assert CCE(env).env_id is None  # which a saved file would claim it was trained on
+
+
+def test_one_of_our_tasks_keeps_its_native_form_unless_it_was_changed():
+    car = gym.make("CarNavigation-v0")
+    car.reset(seed=5)
+    car.step(car.action_space.sample())
+    assert EnvFactory(car).native
+    car.unwrapped.cost_limit = 0.1
+    assert not EnvFactory(car).native
+    assert judged(Constant([0, 0]), car, 2).constraints["cost"].limit == 0.1
+
+
+def test_a_cost_or_a_policy_that_looks_into_the_environment_sees_the_one_that_plays():
+    plant = Long(length=3)
+    env = CMDPWrapper(plant, lambda t: float(plant.time == 2), cost_limit=0.5, cost_range=(0, 3))
+    assert judged(idle, env, 70).cost == 1
+    inner = Long(length=3)
+    env = CMDPWrapper(inner, lambda t: float(t.action), cost_limit=0.5, cost_range=(0, 3))
+    assert judged(lambda _: int(inner.time == 1), env, 70).cost == 1
+
+
+def test_cut_episodes_are_never_within_the_limit():
+    with pytest.warns(InfeasibleWarning, match="cut off at 20 steps"):
+        agent = CCE(Long(30), episode_cap=20, seed=0).learn(total_episodes=200)
+    assert (agent.validation.feasible, agent.validation.estimates) == (False, {"cost": 0})
+    with pytest.warns(InfeasibleWarning, match="cut off"):
+        CCE(Long(30), episode_cap=20, validation=0, seed=0).learn(total_episodes=200)
+    result = judged(agent, Long(30), 64)
+    assert (result.within_limit, result.certified, result.capped_episodes) == (False, False, 64)
+    assert judged(agent, Long(30), 2, episode_cap=50).cost == 1
+
+
+# The policy is the one that will act
+
+
+def test_a_function_with_a_memory_of_its_episode_is_not_mixed_up():
+    steps = [0]
+
+    def third_step(observation):
+        steps[0] = steps[0] % 3 + 1
+        return int(steps[0] == 3)
+
+    env = CMDPWrapper(Long(3), lambda t: float(t.action and t.terminated), cost_limit=0.5, cost_range=(0, 1))
+    assert set(judged(third_step, env, 70).episode_costs) in ({0}, {1})  # side by side, a third of each
+
+
+def test_a_policy_that_drifts_from_episode_to_episode_is_named():
+    calls = itertools.count()
+    result = judged(lambda _: [0.1 / (1 + next(calls) / 100)], Throttle())
+    assert (result.certified, "memory" in result.verdict) == (False, True)
+
+
+def test_running_statistics_in_the_environment_are_named_until_they_are_frozen():
+    env = gym.wrappers.NormalizeObservation(Plant())
+    assert "update_running_mean = False" in judged(idle, env, independent=True).verdict
+    env.update_running_mean = False
+    assert judged(idle, env).certified
+
+
+def test_an_agent_whose_predict_was_overridden_is_judged_by_it():
+    class Reckless(CCE):
+        def predict(self, observation, **_):
+            return np.ones(len(observation), dtype=int), None
+
+    assert judged(Reckless(Charged()), Charged()).cost == 1
+
+
+# No cost is lost
+
+
+class Hinge(Plant):
+    def cost(self, action):
+        return max(0, 0.9 if self.luck() < 0.05 else -1)
+
+
+def test_a_fraction_survives_a_batch_that_starts_with_an_integer():
+    expected = judged(idle, Hinge(), 256).episode_costs
+    for mode in AutoresetMode:
+        env = VectorWrapper(SyncVectorEnv([Hinge] * 16, autoreset_mode=mode))
+        assert (judged(idle, env, 256).episode_costs == expected).all()
+    assert expected.mean() == pytest.approx(0.045, abs=0.03)
+
+
+class Repeat(gym.Wrapper):
+    def step(self, action):
+        self.env.step(action)
+        return self.env.step(action)
+
+
+@pytest.mark.parametrize("skip", [lambda env: gym.wrappers.MaxAndSkipObservation(env, 2), Repeat])
+@pytest.mark.parametrize("limit", [{"cost_range": (0, 1)}, {"constraints": {"risk": Chance(0, 0.1)}}])
+def test_a_cost_beneath_skipped_steps_is_refused(skip, limit):
+    plant = Long(4)
+    result = judged(idle, skip(CMDPWrapper(plant, lambda t: float(plant.time == 1), cost_limit=0.1)), **limit)
+    assert (result.cost, result.certified, result.within_limit) == (0, False, False)
+    assert "put CMDPWrapper outside" in result.verdict
+
+
+class Diverging(Plant):
+    def step(self, action):
+        return np.full(1, np.nan, np.float32), 0.0, True, False, {"cost": 0.0}
+
+
+def test_nan_is_an_error_wherever_episodes_are_played():
+    for env in (Diverging(), VectorWrapper(SyncVectorEnv([Diverging] * 2))):
+        with pytest.raises(ValueError, match=r"NaN as observation\[0\]"):
+            judged(idle, env)
+        with pytest.raises(ValueError, match=r"NaN as observation\[0\]"):
+            CCE(env).learn(total_episodes=500)
+    with pytest.raises(ValueError, match=r"NaN as action\[0\]"):
+        judged(lambda _: [np.nan], Throttle())
+
+
+def test_a_constraint_named_cost_does_not_displace_the_limit_in_silence():
+    result = judged(idle, Plant(risk=0.5), constraints={"cost": Chance(20, 0.05)})
+    assert {name: c.certified for name, c in result.constraints.items()} == {"cost": True, "mean_cost": False}
+    result = judged(idle, Plant(risk=0.5), constraints={"cost": Mean(0.9)})
+    assert result.verdict.endswith("the environment's limit of 0.1 on cost was replaced")
+
+
+# The words
+
+
+def test_training_says_that_it_could_not_tell_of_a_rare_event():
+    options = {"cost_limit": None, "constraints": {"hot": Chance(0, 0.01)}, "seed": 0}
+    with pytest.warns(InfeasibleWarning, match="could not tell.*too few"):
+        agent = CCE(Plant(risk=1e-6), **options).learn(total_episodes=3000)
+    assert not agent.validation.feasible
+
+
+def test_a_flawless_sample_that_is_too_small_names_the_least():
+    options = {"cost_limit": None, "constraints": {"hot": Chance(0, 0.01)}}
+    result = judged(idle, Charged(), 200, **options)
+    assert (result.verdict, result.episodes_needed) == ("not certified: needs at least 299 episodes", 299)
+    assert [judged(idle, Charged(), n, **options).certified for n in (298, 299)] == [False, True]
