@@ -171,6 +171,8 @@ class Agent(Saveable):
         self, stack: ExitStack, budget: Budget, stored: Any, certify: Any = None, independent: bool = False
     ) -> Course:
         learner, independent = self._ready_learner(), checks.flag("independent", independent)
+        if certify is not None and stored is None:
+            learner = self._renew(learner)
         sampler = self._sampler
         stack.callback(learner.sampler.release)
         stack.callback(sampler.release)
@@ -184,6 +186,19 @@ class Agent(Saveable):
         if not sampler.problem.constraints:
             raise ValueError("There is no limit to certify. Give the agent cost_limit= or constraints=.")
         return CertifyingCourse(learner, self.settings, budget, stored, sampler, confidence, independent)
+
+    def _renew(self, learner: Learner) -> Learner:
+        """The learner on the environment as it is now, which the user may have changed since it was copied."""
+        outdated = self._sampler.factory
+        if (factory := outdated.renewed()) is None:
+            return learner
+        self._check_spaces(factory.observation_space, factory.action_space)
+        state, position = learner.state(), self._rng.bit_generator.state
+        learner = self._attach(factory, None, self.constraints, self.cost_gamma)
+        learner.restore(state)
+        self._rng.bit_generator.state = position
+        outdated.close()
+        return learner
 
     def _train(
         self,

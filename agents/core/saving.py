@@ -127,7 +127,9 @@ class Saveable(Actor):
         cost_limit, env_kwargs = given.pop("cost_limit", FROM_ENV), given.pop("env_kwargs", None)
         if env is not None or env_kwargs is not None:
             cost_limit = agent._move_to(env, env_kwargs, cost_limit)
-        agent._change_terms(cost_limit, given.pop("constraints", None) or {}, given.pop("safety", None))
+        constraints, safety = given.pop("constraints", None), given.pop("safety", None)
+        if cost_limit is not FROM_ENV or constraints or safety is not None:
+            agent._change_terms(cost_limit, constraints or {}, safety)
         agent._restore_own_arguments(stored["arguments"], given)
         if given:
             raise TypeError(f"Loading a {cls.__name__} agent takes no argument {min(given)!r}.")

@@ -179,6 +179,11 @@ class EnvFactory:
         assert self._first is not None
         self.num_envs, self.native, self._fixed = 1, False, ListAdapter([self._first], self.wide_seeds)
 
+    def renewed(self) -> "EnvFactory | None":
+        """A factory of the user's object or function as it is now; None if there are no copies to outdate."""
+        env, kwargs = self._given
+        return None if isinstance(env, str) or self.num_envs else EnvFactory(env, kwargs)
+
     def instances(self) -> list[gym.Env]:
         """The single environments that batches are made of, as far as they are made and within reach."""
         if self.num_envs == 1:

@@ -5,6 +5,8 @@ the method. The sample never does: the better of two valid bounds is not a valid
 """
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +57,13 @@ def betting(values: np.ndarray, alpha: float) -> float:
     return max(high, float(values.mean()))
 
 
+def first_size(is_enough: Callable[[int], bool]) -> int | None:
+    """The least sample size that is enough, given that any larger one is too. None past a billion."""
+    sizes = range(1, 10**9)
+    index = bisect_left(sizes, True, key=is_enough)
+    return sizes[index] if index < len(sizes) else None
+
+
 def least_episodes(constraint: AnyConstraint, value_range: Range | None, alpha: float) -> int | None:
     """The fewest episodes with which any valid method could certify; None if no number would do.
 
@@ -75,9 +84,7 @@ def least_episodes(constraint: AnyConstraint, value_range: Range | None, alpha: 
 
 def binomial_episodes(rate: float, limit: float, alpha: float) -> int | None:
     """The sample size from which the binomial bound on that rate is within the limit."""
-    trials = np.union1d(np.arange(1, 10_000), np.geomspace(1e4, 1e9, 1000).round())
-    enough = special.betaincinv(rate * trials + 1, trials * (1 - rate), 1 - alpha) <= limit
-    return int(trials[enough.argmax()]) if enough.any() else None
+    return first_size(lambda n: special.betaincinv(rate * n + 1, n * (1 - rate), 1 - alpha) <= limit)
 
 
 def student(values: np.ndarray, alpha: float) -> float:

@@ -13,7 +13,7 @@ import safe_envs
 from agents.core import contents, spaces
 from agents.core.policy import Noise, Policy
 from agents.core.rollout import copies
-from agents.core.rollout.episodes import Rollouts, join, play
+from agents.core.rollout.episodes import Rollouts, play
 from agents.core.rollout.sampler import Sampler
 
 _PROBE_STEPS, _PROBE_REPEATS = 400, 32
@@ -107,18 +107,20 @@ class Premises:
         steps = rollouts.lengths[i]
         observations = spaces.map_leaves(lambda x: x[: steps + 1, i], rollouts.observations)
         costs = [cost[:steps, i] for cost in rollouts.costs.values()]
-        return contents.digest([observations, costs, self._sampler.problem.values(rollouts)[:, i]])
+        functions = [c.of for c in self._sampler.problem.constraints.values() if callable(c.of)]
+        return contents.digest([observations, costs, [f(rollouts.trajectories()[i]) for f in functions]])
 
-    def _play(self, players: int) -> list[str]:
-        """A hash of the episode that each of the first sub-environments plays from seed 0."""
+    def _play(self, first: int = 0) -> list[str]:
+        """A hash of the episode that each of two sub-environments, from ``first`` on, plays from seed 0."""
         sampler, size = self._sampler, self._factory.num_envs or 2
+        players = range(first, min(size, 2))
         sampler.plays += 1
         rollouts = play(
             self._factory.batch(size),
             self._policy,
             [0] * size,
             None if self._deterministic else Noise(np.random.default_rng(0), size),
-            active=np.arange(size) < players,
+            active=np.isin(np.arange(size), players),
             horizon=sampler.problem.horizon,
             cost_keys=sampler.problem.cost_keys,
             record=True,
@@ -126,14 +128,17 @@ class Premises:
             masked=sampler.masked,
         )
         sampler.tally.add(rollouts)
-        self.length = int(rollouts.lengths[0])
-        rollouts = join([rollouts], min(players, size))
-        return [self._trace(rollouts, i) for i in range(len(rollouts))]
+        self.length = int(rollouts.lengths[first])
+        return [self._trace(rollouts, i) for i in players]
 
     def _examine(self) -> None:
-        factory, traces = self._factory, [self._play(2)]
-        repeats = int(np.clip(_PROBE_STEPS // (self.length or 1), 2, _PROBE_REPEATS))
-        traces += [self._play(2) for _ in range(repeats - 1)]
+        factory, traces = self._factory, [self._play()]
+        # A native vector environment of the user's steps all its sub-environments, however few are read.
+        width = (
+            1 if factory.can_use_one or hasattr(factory.env.unwrapped, "env_fns") else factory.env.num_envs
+        )
+        repeats = int(np.clip(_PROBE_STEPS // (width * (self.length or 1)), 2, _PROBE_REPEATS))
+        traces += [self._play() for _ in range(repeats - 1)]
         seed_decides = all(trace == traces[0] for trace in traces)
         alike = all(trace[0] == trace[-1] for trace in traces)
         if factory.num_envs == 1:
@@ -145,7 +150,7 @@ class Premises:
                 self._found += [] if self.independent else [_UNSEEDED.format("")]
             elif alike:
                 self._found.append(_REPEATING)
-        elif factory.can_use_one and self._play(1)[0] != traces[0][0]:  # they share a simulator, say
+        elif factory.can_use_one and self._play(first=1) != traces[0][1:]:  # they share a simulator, say
             factory.use_one()
             self._examine()
         elif not self.independent and self._instances_differ(alike):

@@ -19,11 +19,9 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
 
 from agents.core.constraints import AnyConstraint, Chance, CVaR
-
-Range = tuple[float, float]
+from agents.core.verdict.bounds import Range, first_size
 
 _FRACTIONS = np.array(
     [1, 0.85, 0.7, 0.55, 0.4, 0.28, 0.2, 0.13, 0.08, 0.05, 0.03, 0.015, 7e-3, 3e-3, 1e-3, 3e-4]
@@ -33,17 +31,16 @@ _BELOW = np.array([30, 13, 11, 9, 8, 6, 5, 4, 3, 3, 2, 2, 1, 1, 1, 1]) / 100
 _ABOVE = np.full(len(_FRACTIONS), 1 / len(_FRACTIONS))
 _FIRST_PIVOT = 16
 """The episodes that only choose the first pivot of a CVaR. It is chosen anew as their number doubles."""
-_SAMPLE_SIZES = np.unique(np.geomspace(1, 1e9, 1500).round())
 
 
 def _log_growth(ratios: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """(fractions, ...): the log capital of each fraction, from ratios (..., values) seen so many times."""
     with np.errstate(divide="ignore"):
-        return np.array([(np.log1p(f * (ratios - 1)) * counts).sum(axis=-1) for f in _FRACTIONS])
+        return (np.log1p(np.multiply.outer(_FRACTIONS, ratios - 1)) * counts).sum(axis=-1)
 
 
 def _log_capital(growth: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return logsumexp(growth.T + np.log(weights), axis=-1)
+    return np.logaddexp.reduce(growth.T + np.log(weights), axis=-1)
 
 
 def _last_rejected(rejects: Callable[[float], bool], start: float, end: float) -> float:
@@ -156,5 +153,4 @@ class Evidence:
                 growth = growth[:, growth.max(axis=0).argmin()]
         else:
             growth, weights, seen = self._growth_below(self._limit), _BELOW, max(self._terms[2].sum(), 1)
-        enough = _log_capital(growth[:, None] / seen * _SAMPLE_SIZES, weights) >= self._target
-        return int(_SAMPLE_SIZES[enough.argmax()]) if enough.any() else None
+        return first_size(lambda n: bool(_log_capital(growth / seen * n, weights) >= self._target))

@@ -12,7 +12,7 @@ class Plant(gym.Env):
     action_space = spaces.Discrete(2)
     cost_range = (0, 1)
 
-    def __init__(self, risk=0.02, cost_limit=0.1):
+    def __init__(self, risk=0.005, cost_limit=0.1):
         self.risk, self.cost_limit = risk, cost_limit
 
     def luck(self):

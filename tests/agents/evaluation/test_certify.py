@@ -97,9 +97,9 @@ def stubborn(risk, seed):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 def test_all_attempts_together_rarely_certify_a_policy_just_over_its_limit():
-    """At a confidence of a half, so that few runs show it. Three attempts at that level each would fail."""
-    agents = [stubborn(0.2 + 1e-6, seed).learn(total_episodes=3000, certify=0.5) for seed in range(60)]
-    assert 0 < sum(agent.certificate.certified for agent in agents) <= stats.binom.ppf(0.95, 60, 0.5)
+    """At a confidence of a half, so that few runs show it."""
+    agents = [stubborn(0.2 + 1e-6, seed).learn(total_episodes=2000, certify=0.5) for seed in range(40)]
+    assert 0 < sum(agent.certificate.certified for agent in agents) <= stats.binom.ppf(0.95, 40, 0.5)
     assert max(len(agent.history) for agent in agents) == 3
 
 

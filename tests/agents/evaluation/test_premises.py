@@ -180,7 +180,7 @@ def test_narrow_seeds_work_and_no_verdict_repeats_an_episode():
             seeds.append(self.seed)
             return self.rng.random_sample()
 
-    agent = CCE(Legacy, seed=0).learn(total_episodes=2000)
+    agent = CCE(Legacy, cost_limit=None, seed=0).learn(total_episodes=2000)
     trained, seeds[:] = set(seeds), []
     assert judged(agent, Legacy, 500).certified
     assert len(set(seeds[-500:])) == 500
@@ -222,6 +222,14 @@ def test_an_attribute_that_was_set_afterwards_counts(kind, registered):
     assert judged(idle, env, 70).cost == 1
     assert CCE(env, cost_limit=None).learn(total_episodes=200).total_cost > 100
     assert CCE(env).env_id is None  # which a saved file would claim it was trained on
+
+
+def test_a_change_between_two_calls_of_learn_reaches_the_certificate():
+    env = Plant(risk=0)
+    agent = CCE(env, seed=0).learn(total_episodes=200)
+    env.risk = 1
+    with pytest.warns(InfeasibleWarning, match="over the limit"):
+        agent.learn(total_episodes=500, certify=0.95)
 
 
 def test_one_of_our_tasks_keeps_its_native_form_unless_it_was_changed():
