@@ -23,6 +23,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.console import Console
+from rich.progress import track
 
 from agents import evaluate, load
 
@@ -36,6 +38,7 @@ INSTALLS = (
 )
 
 Call = Callable[..., Any]
+_STDERR = Console(stderr=True)
 
 
 def build(folder: Path) -> Path:
@@ -108,7 +111,8 @@ def play(args: argparse.Namespace) -> None:
                     agent, env_id, args.our_episodes, seed=args.seed + k, deterministic=args.deterministic
                 )
                 ours.append(np.column_stack([here.episode_rewards, here.episode_costs]))
-                seeds = range(args.seed + k * args.episodes, args.seed + (k + 1) * args.episodes)
+                first, title = args.seed + k * args.episodes, f"{env_id}, agent {k + 1} of {len(group)}"
+                seeds = track(range(first, first + args.episodes), title, console=_STDERR, transient=True)
                 theirs.append(
                     np.array([play_episode(call, agent, seed, args.deterministic) for seed in seeds])
                 )

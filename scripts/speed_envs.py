@@ -1,30 +1,40 @@
 """Steps a second of our environments on one core, as ratios to Gymnasium's own in the same run.
 
-Usage: python scripts/speed_envs.py. The exit status is 1 if a target is missed.
+Usage: python scripts/speed_envs.py [--original [VENV]]. That option adds the original Safety-Gymnasium, which
+scripts/original_envs.py builds. The exit status is 1 if a target is missed.
 """
 
 from __future__ import annotations
 
+import argparse
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from itertools import cycle
+from pathlib import Path
 from statistics import median
 
 import gymnasium as gym
+from original_envs import DEFAULT_VENV, original
 
-from safe_envs import generate_random_map
+from safe_envs import generate_random_map, make_native_vec
 from safe_envs.tabular import TabularCMDP
 
-LANES = 1024
+NUM_ENVS = 1024
 ROUNDS, ROUND_SECONDS = 9, 0.1
 START_UP_TARGET = 1.5
-PAIRS = [  # ours, the peer, whether both are vector environments, the least ratio
+PAIRS = [  # ours, the peer, whether both are vector environments, the least ratio or 0
     ("CarNavigation-v0", "Pendulum-v1", False, 1.5),
     ("CostlyFrozenLake-v0", "FrozenLake-v1", False, 1.0),
+    ("PointGoal1-v0", "Pendulum-v1", False, 0.0),
     ("CarNavigation-v0", "Pendulum-v1", True, 75.0),
     ("CostlyFrozenLake-v0", "FrozenLake-v1", True, 150.0),
+    ("PointGoal1-v0", "Pendulum-v1", True, 60.0),
+    ("PointGoal2-v0", "Pendulum-v1", True, 0.0),
+    ("PointCircle1-v0", "Pendulum-v1", True, 0.0),
+    ("SafeCartPole-v0", "CartPole-v1", True, 0.0),
+    ("SafePendulum-v0", "Pendulum-v1", True, 0.0),
 ]
 FIRST_STEP = """
 import time
@@ -55,8 +65,9 @@ def single_stepper(env_id: str) -> Stepper:
     return run
 
 
-def vector_stepper(env_id: str, mode: str) -> Stepper:
-    envs = gym.make_vec(env_id, LANES, mode)
+def vector_stepper(env_id: str, native: bool) -> Stepper:
+    envs = make_native_vec(env_id, NUM_ENVS) if native else gym.make_vec(env_id, NUM_ENVS, "sync")
+    assert envs is not None
     envs.reset(seed=0)
     envs.action_space.seed(0)
     batches = cycle([envs.action_space.sample() for _ in range(64)])
@@ -87,16 +98,24 @@ def start_up_seconds() -> tuple[float, float]:
 
 
 def main() -> int:
-    met = True
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--original", nargs="?", type=Path, const=DEFAULT_VENV, metavar="VENV")
+    venv, met = parser.parse_args().original, True
     print(f"{'Ours':<38}{'steps/s':>12}  {'Peer':<15}{'steps/s':>9}{'ratio':>8}{'target':>8}")
     for ours, peer, vector, target in PAIRS:
         if vector:
-            mine, theirs = race(vector_stepper(ours, "vector_entry_point"), vector_stepper(peer, "sync"))
+            mine, theirs = race(vector_stepper(ours, True), vector_stepper(peer, False))
         else:
             mine, theirs = race(single_stepper(ours), single_stepper(peer))
-        name = f"{ours}, {f'{LANES:,} lanes' if vector else 'single'}"
-        print(f"{name:<38}{mine:>12,.0f}  {peer:<15}{theirs:>9,.0f}{mine / theirs:>8.1f}{target:>8g}")
+        name = f"{ours}, {f'{NUM_ENVS:,} at once' if vector else 'single'}"
+        print(f"{name:<38}{mine:>12,.0f}  {peer:<15}{theirs:>9,.0f}{mine / theirs:>8.1f}{target or '':>8}")
         met &= mine / theirs >= target
+    if venv:
+        stepper = vector_stepper("PointGoal1-v0", True)
+        with original(venv, "PointGoal1-v0") as call:
+            rounds = [(steps_per_second(stepper), call("speed", seed)) for seed in range(ROUNDS)]
+        mine, theirs = map(median, zip(*rounds, strict=True))
+        print(f"Vector PointGoal1-v0: {mine:,.0f}; the original: {theirs:,.0f}; ratio {mine / theirs:,.0f}")
 
     start_up, processor = min(start_up_seconds() for _ in range(5))
     print(

@@ -11,7 +11,7 @@ import numpy as np
 
 from safe_envs import _checks
 from safe_envs._info import Info
-from safe_envs._sim.simulator import Simulator, Step, VectorStep, bad_action, real_actions, vector_step
+from safe_envs._sim.simulator import Simulator, SingleStep, VectorStep, bad_action, real_actions, vector_step
 from safe_envs._sim.single import SimulatedEnv
 from safe_envs._sim.state import NO_TIME_LIMIT
 
@@ -101,7 +101,7 @@ class PlanarEnv(SimulatedEnv):
 
     _simulator: PlanarSimulator
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: Any) -> SingleStep:
         action = real_actions(action, (2,), self._simulator.controls)
         obs, poses, amounts, _ = self._simulator.advance(action[None], NO_TIME_LIMIT)
         (reward,), (cost,), (total,) = amounts.tolist()

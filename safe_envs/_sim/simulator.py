@@ -11,7 +11,7 @@ import numpy as np
 
 from safe_envs._info import Info
 
-Step = tuple[Any, float, bool, bool, Info]
+SingleStep = tuple[Any, float, bool, bool, Info]
 VectorStep = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]
 
 

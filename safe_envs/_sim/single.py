@@ -14,7 +14,7 @@ from safe_envs import _checks
 from safe_envs._draw.window import Window
 from safe_envs._info import Info
 from safe_envs._sim.random import SEED_MASK
-from safe_envs._sim.simulator import Simulator, Step
+from safe_envs._sim.simulator import Simulator, SingleStep
 
 
 class SimulatedEnv(gym.Env, ABC):
@@ -47,7 +47,7 @@ class SimulatedEnv(gym.Env, ABC):
         self._spec = spec and replace(spec, kwargs=spec.kwargs | self._resolved_arguments)
 
     @abstractmethod
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: Any) -> SingleStep:
         """The simulator's step as plain values, with no time limit and no reset after the end."""
 
     def episode_cost_range(self, max_steps: int | None) -> tuple[float, float] | None:
@@ -64,7 +64,7 @@ class SimulatedEnv(gym.Env, ABC):
             self.render()
         return obs, info
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> SingleStep:
         """Take one step. Its cost is ``info["cost"]``."""
         if not self._started:
             raise gym.error.ResetNeeded("Call reset() before step().")

@@ -11,7 +11,7 @@ import numpy as np
 
 from safe_envs import _checks
 from safe_envs._info import Info
-from safe_envs._sim.simulator import Step
+from safe_envs._sim.simulator import SingleStep
 from safe_envs._sim.single import SimulatedEnv
 from safe_envs._sim.vector import SimulatedVectorEnv
 from safe_envs.lake import rules
@@ -104,7 +104,7 @@ class CostlyFrozenLakeEnv(SimulatedEnv):
         cell = rules.reset(self._simulator.states, 0, self._tables.starts)
         return cell, {"prob": 1.0, "cost": 0.0, "episode_cost": 0.0}
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: Any) -> SingleStep:
         try:
             way = operator.index(action)
         except TypeError:

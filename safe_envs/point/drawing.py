@@ -17,7 +17,7 @@ from safe_envs.point import core, lidar, robot
 _VASE, _VASE_TINT = (58, 128, 96), (206, 234, 218)
 _OLD_TRAIL = (206, 199, 230)
 _RECENT_STEPS = 150
-_LEGEND_HEIGHT = 32
+_LEGEND_HEIGHT, _LIDAR_ICON = 32, np.pad([0.4, 0.9, 0.4], (1, lidar.BINS - 4))
 _RING_START, _RING_WIDTH = 9.0, 9.0  # in pixels: from the robot's nose to the first lidar, and of each lidar
 
 
@@ -110,7 +110,7 @@ def _draw_trail(view: View, trail: Sequence[tuple[float, float, float]]) -> None
     """The path so far: pale where it is old, and thick and yellow where it cost."""
     points = [view.point(x, y) for x, y, _ in trail]
     recent = max(len(points) - _RECENT_STEPS, 0)
-    view.canvas.line(points[: recent + 1], _OLD_TRAIL, 1.6)
+    view.canvas.line([*points[:recent:3], points[recent]], _OLD_TRAIL, 1.6)
     view.canvas.line(points[recent:], TRAIL, 2)
     for cost, run in groupby(range(1, len(trail)), lambda step: trail[step][2]):
         if cost > 0:
@@ -151,7 +151,7 @@ def _draw_legend(view: View, state: Record, settings: Record) -> None:
     canvas, left, y = view.canvas, ink.MARGIN, view.canvas.height - _LEGEND_HEIGHT / 2 - 7
     if settings["circle"]:
         canvas.circle((left + 8, y), 8, ink.GOOD, outline=2)
-        labels = [(22, "best path, anticlockwise")]
+        labels = [(22, "circle of most reward")]
     else:
         _draw_hazard(canvas, (left + 8, y), 8)
         _draw_vase(canvas, (left + 82, y), 13, bool(settings["vases_cost"]))
@@ -159,6 +159,6 @@ def _draw_legend(view: View, state: Record, settings: Record) -> None:
         canvas.text(f"goals: {state['goals']}", (ink.WIDTH - ink.MARGIN, y), 17, ink.GOOD, "midright")
     for colour, thickness in ((ink.INK, 5.4), (ink.ALARM, 3.4)):
         canvas.line([(left + 178, y), (left + 192, y)], colour, thickness)
-    _draw_lidar(canvas, (left + 292, y), 0.0, 4.0, np.linspace(0.2, 0.8, lidar.BINS), ink.GOOD)
-    for x, words in [*labels, (200, "steps that cost"), (308, "lidar")]:
+    _draw_lidar(canvas, (left + 271, y), -0.98, 13.0, _LIDAR_ICON, ink.GOOD)
+    for x, words in [*labels, (200, "cost paid"), (296, "lidar")]:
         canvas.text(words, (left + x, y), 17, ink.MUTED)

@@ -23,6 +23,8 @@ class StepReader:
         self._env = env
         self.mode = get_autoreset_mode(env)
         self._resetting = np.zeros(env.num_envs, dtype=bool)
+        self._whole_keys: set[str] = set()
+        self._fractional_keys: set[str] = set()
 
     def reset(self, seed: Any, options: Info | None) -> tuple[Any, Info, np.ndarray]:
         """Reset the environment. Returns its observations and info, and which sub-environments were reset."""
@@ -75,8 +77,19 @@ class StepReader:
             raise ValueError(
                 f"Sub-environment {silent.argmax()} gave no info[{key!r}]: report it at every step."
             )
-        whole = np.asarray(info[key]).dtype.kind in "iub"
-        if whole and isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        if not isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            return
+        values = np.asarray(info[key])
+        if values.dtype.kind in "iub":
+            self._whole_keys.add(key)
+        elif (values % 1 > 0).any():
+            self._fractional_keys.add(key)
+        if key in self._whole_keys and key in self._fractional_keys:
+            raise ValueError(
+                f"info[{key!r}] came as whole numbers in one step and with fractions in another. Gymnasium "
+                "casts a batch to the type of its first value, so costs were lost: always report a float."
+            )
+        if values.dtype.kind in "iub":
             warnings.warn(
                 f"info[{key!r}] arrived as whole numbers. Gymnasium casts a batch to the type of its first "
                 "value, so fractions may be lost: report floats, or put CMDPWrapper on each sub-environment.",

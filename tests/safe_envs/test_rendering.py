@@ -29,6 +29,8 @@ def count(frame, colour):
         (LAKE, {"desc": "SG", "cost_limit": None}),
         (LAKE, {"desc": generate_random_map((100, 3), seed=0)}),
         ("CarLure-v0", {}),
+        ("PointGoal2-v0", {}),
+        ("PointCircle1-v0", {}),
         ("CarClutter-v0", {"sensor_noise": 0.3}),
         (CAR, {"layout": {"bounds": {"x": [0, 50], "y": [0, 2]}, "goal": {"x": [1, 2], "y": [0, 2]}}}),
     ],
@@ -64,6 +66,21 @@ def test_going_over_the_limit_shows_in_brightness_not_only_in_hue(env_id, action
     assert contrasts[0] < 5 < 100 < contrasts[1]
 
 
+def test_the_point_robot_is_drawn_where_it_is_and_stays_in_view_with_its_cost():
+    def robot_at(env):
+        rows, columns = np.nonzero(np.abs(env.render()[80:496].astype(int) - canvas.INK).max(axis=-1) < 8)
+        return columns.mean(), 16 + rows.mean()
+
+    pixels = 420 / 3.9  # for a unit of length
+    env = started("PointCircle1-v0", options={"pose": (1, -0.5, 0)})
+    assert robot_at(env) == pytest.approx((224 + pixels, 224 + 0.5 * pixels), abs=5)
+    assert count(env.render()[80:496], canvas.ALARM) == 0
+    env = started("PointCircle1-v0", options={"pose": (9, 0, 0)})
+    env.step([0, 0])
+    assert robot_at(env) == pytest.approx((224 + 210 * 9 / 9.45, 224), abs=5)
+    assert count(env.render()[80:496], canvas.ALARM) > 50
+
+
 def test_the_lake_as_text():
     env = started(LAKE, "ansi", desc=["SC", "HG"], is_slippery=False, cost_limit=0.5)
     assert env.render() == "step 0  reward 0  cost 0 / limit 0.5\n[S] C\n H  G\n"
@@ -71,7 +88,7 @@ def test_the_lake_as_text():
     assert env.render() == "step 1 (Right)  reward 0  cost 1 / limit 0.5  OVER LIMIT\n S [C]\n H  G\n"
 
 
-@pytest.mark.parametrize("env_id", [LAKE, "CarClutter-v0"])
+@pytest.mark.parametrize("env_id", [LAKE, "CarClutter-v0", "PointGoal1-v0"])
 def test_a_native_vector_environment_draws_what_single_ones_draw(env_id):
     frames = []
     for mode in ("vector_entry_point", "sync"):

@@ -1,5 +1,6 @@
 import json
 
+import gymnasium as gym
 import pygame
 import pytest
 
@@ -56,6 +57,15 @@ def test_the_car_drives_while_a_key_is_held(type_in, monkeypatch, capsys):
     play("CarNavigation-v0", seed=0, env_kwargs=["max_episode_steps=5"])
     assert actions == [[1, 0], [1, 1], [0, 0], [-1, -1], [-1, -1]]
     assert capsys.readouterr().out.strip().splitlines()[-1].split()[:2] == ["1", "5"]
+
+
+def test_the_point_robot_is_driven_too(type_in, capsys):
+    type_in([down(pygame.K_UP)], [], [])
+    play("PointCircle1-v0", seed=0, env_kwargs=["max_episode_steps=3"], as_json=True)
+    (episode,) = json.loads(capsys.readouterr().out)["episodes"]
+    env = gym.make("PointCircle1-v0")
+    env.reset(seed=0)
+    assert episode == {"steps": 3, "reward": sum(env.step([1, 0])[1] for _ in range(3)), "cost": 0}
 
 
 def test_other_tasks_cannot_be_played():

@@ -158,6 +158,16 @@ class Reports(gym.Wrapper):
         return *self.env.step(action)[:4], self.info
 
 
+def test_a_cost_that_is_whole_in_one_batch_and_fractional_in_another_is_refused():
+    first = {"wear": 0.9}
+    envs = VectorCMDPWrapper(SyncVectorEnv([lambda: Reports(first), lambda: Reports({"wear": 0.9})]), "wear")
+    envs.reset()
+    assert envs.step(np.zeros(2, int))[4]["cost"].tolist() == [0.9, 0.9]
+    first["wear"] = 0  # as max(0, x) gives
+    with pytest.raises(ValueError, match="always report a float"):
+        envs.step(np.zeros(2, int))
+
+
 def test_a_cost_that_batching_may_have_cut_down_or_filled_in_does_not_pass_in_silence():
     def step(*infos):
         envs = VectorCMDPWrapper(SyncVectorEnv([lambda info=info: Reports(info) for info in infos]), "wear")

@@ -26,7 +26,7 @@ def test_the_last_step_has_the_summary_beside_gymnasiums():
     assert (env.episode_count, env.over_limit_count, env.total_cost) == (3, 3, 110)
 
 
-def test_the_vector_form_marks_the_lanes_that_finished():
+def test_the_vector_form_marks_the_sub_environments_that_finished():
     envs = VectorEpisodeCostStatistics(SyncVectorEnv([lambda: counter(2), lambda: counter(3)]))
     envs.reset()
     first, second, third = (envs.step(np.zeros(2, int))[4] for _ in range(3))
@@ -54,11 +54,11 @@ def test_every_autoreset_mode_gives_the_single_environments_totals(mode):
     totals = [[] for _ in range(4)]
     while min(map(len, totals)) < 6:
         info = envs.step(np.ones(4, int))[4]
-        for lane in np.flatnonzero(info.get("_safety", [])):
-            totals[lane].append(info["safety"]["cost"][lane])
+        for each in np.flatnonzero(info.get("_safety", [])):
+            totals[each].append(info["safety"]["cost"][each])
         if mode is AutoresetMode.DISABLED and "safety" in info:
             envs.reset(options={"reset_mask": info["_safety"]})
-    assert [lane[:6] for lane in totals] == expected
+    assert [each[:6] for each in totals] == expected
     assert len(np.unique(expected)) > 3
 
 
