@@ -1,7 +1,6 @@
 """The value of each signal: the reward, and then each limit's step cost."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -21,11 +20,9 @@ class Critic(Stateful):
 
     saved = ("network", "_mean", "deviation")
 
-    def __init__(self, inputs: int, signals: int, settings: Any, rng: np.random.Generator) -> None:
-        self.network = Network(
-            [inputs, *settings.critic_hidden, signals], settings.activation, rng, last_gain=0
-        )
-        self._mean, self.deviation = np.zeros(signals), np.zeros(signals)
+    def __init__(self, widths: Sequence[int], activation: str, rng: np.random.Generator) -> None:
+        self.network = Network(widths, activation, rng, last_gain=0)
+        self._mean, self.deviation = np.zeros(widths[-1]), np.zeros(widths[-1])
 
     def values(self, inputs: np.ndarray) -> np.ndarray:
         """(rows, signals), in the signals' own units."""

@@ -72,30 +72,28 @@ class ActorCriticLearner(Learner):
         "multipliers",
         "_schedule",
         "_step_ceiling",
-"_longest",
+        "_longest",
     )
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any) -> None:
         super().__init__(sampler, rng)
         self.settings, problem = settings, self.problem
         limits, features = len(problem.constraints), flatdim(problem.observation_space)
+        critic_widths = settings.critic_widths(problem.horizon)
         self._most_steps = MAX_BATCH_NUMBERS // features
         if (settings.batch_steps or 64) > self._most_steps:
             raise ValueError(
                 f"A batch of {settings.batch_steps or 64:,} steps with {features:,} features each is past the "
                 f"limit of {MAX_BATCH_NUMBERS:,} numbers. Lower batch_steps, or use smaller observations."
             )
-        if (
-            sum(MLPLayout([features, *w]).size for w in (settings.hidden, settings.critic_hidden))
-            > MAX_PARAMETERS
-        ):
+        if sum(MLPLayout([features, *w]).size for w in (settings.hidden, critic_widths)) > MAX_PARAMETERS:
             raise ValueError(
                 f"The networks would have over {MAX_PARAMETERS:,} weights. Narrow hidden and critic_hidden."
             )
         self._columns = features + 3 + 2 * limits
         self._costs, self._collector = CostEstimator(problem), Collector(sampler, rng)
         self.actor = Actor(problem.observation_space, problem.action_space, settings, rng)
-        self.critic = Critic(self._columns, 1 + limits, settings, rng)
+        self.critic = Critic([self._columns, *critic_widths, 1 + limits], settings.activation, rng)
         self._advantage_sizes, self.multipliers = np.zeros(1 + limits), np.zeros(limits)
         self._schedule: Any = None
         self._step_ceiling, self._longest = 1.0, 0
@@ -125,7 +123,9 @@ class ActorCriticLearner(Learner):
         return Schedule(*self._schedule)
 
     def _planned(self, plan: Plan) -> Schedule:
-        return schedule(self.settings, self.sampler, plan, self._longest or self.problem.horizon, self._most_steps)
+        return schedule(
+            self.settings, self.sampler, plan, self._longest or self.problem.horizon, self._most_steps
+        )
 
     def begin(self, plan: Plan) -> None:
         self._schedule, self._step_ceiling = self._planned(plan), 1.0
@@ -271,8 +271,12 @@ class ActorCriticLearner(Learner):
     def improve(self, batch: Batch, minibatches: list[np.ndarray], progress: float) -> float:
         """A step of Adam for each array of rows in ``minibatches``. Returns the last one's mean KL divergence."""
         share, settings = self.step_share(progress), self.settings
-        entropy = share * self.schedule.entropy - self.problem.deterministic * settings.sharpening * progress**2
-        largest_log_std = np.float32(np.log(max(settings.initial_std, settings.largest_std)))
+        entropy = (
+            share * self.schedule.entropy - self.problem.deterministic * settings.sharpening * progress**2
+        )
+        largest_log_std = np.float32(
+            np.log(max(settings.initial_std, settings.largest_std) * (0.4 + 0.6 * share))
+        )
         for rows in minibatches:
             minibatch = Minibatch(self.actor, batch, rows)
             kl = float(minibatch.kl.sum()) / len(rows)

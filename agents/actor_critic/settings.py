@@ -26,7 +26,7 @@ class ActorCriticSettings(Settings):
         activation: ``"relu"`` or ``"tanh"``.
         squash: Whether a tanh keeps the mean of a bounded Box action inside its bounds.
         initial_std: The first deviation of a real action, whose bounds count as -1 and 1.
-        largest_std: The entropy bonus never raises that deviation above this, or above the first.
+        largest_std: That deviation never rises above this, or above the first. Annealing lowers the bound.
         normalize: Whether to standardise the features that are not already within [-1, 1].
         normalize_bounded: With ``normalize``, whether to standardise the others too.
         normalize_until: The share of a run after which the standardisation stays fixed.
@@ -49,7 +49,7 @@ class ActorCriticSettings(Settings):
     """
 
     hidden: tuple[int, ...] = (64, 64)
-    critic_hidden: tuple[int, ...] = (64, 64)
+    critic_hidden: tuple[int, ...] | None = None
     activation: str = "relu"
     squash: bool = False
     initial_std: float = 0.6
@@ -73,8 +73,8 @@ class ActorCriticSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("hidden", "critic_hidden"):
-            self.check(name, checks.layer_sizes)
+        self.check("hidden", checks.layer_sizes)
+        self.check("critic_hidden", checks.layer_sizes, optional=True)
         self.check("activation", checks.choice, known=("tanh", "relu"))
         for name in ("initial_std", "largest_std"):
             self.check(name, checks.number, at_least=0.01, at_most=100)
@@ -93,6 +93,12 @@ class ActorCriticSettings(Settings):
         self.check("sharpening", checks.number, at_least=0)
         for name in ("squash", "normalize", "normalize_bounded", "anneal"):
             self.check(name, checks.flag)
+
+    def critic_widths(self, horizon: int) -> tuple[int, ...]:
+        """Credit over a long episode rests on the critic, so that gets a wider one."""
+        return (
+            ((32, 32) if horizon <= 100 else (64, 64)) if self.critic_hidden is None else self.critic_hidden
+        )
 
     def ignored(self) -> dict[str, str]:
         names = () if self.normalize else ("normalize_bounded", "normalize_until")
@@ -114,7 +120,9 @@ class Schedule(NamedTuple):
     entropy: float
 
 
-def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizon: int, most_steps: int) -> Schedule:
+def schedule(
+    settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizon: int, most_steps: int
+) -> Schedule:
     """A larger budget buys larger batches. One that holds few episodes makes more use of each step."""
     factory = sampler.factory
     budget = _STEPS_IF_UNKNOWN[factory.native] if plan.timesteps is None else max(plan.timesteps, 1)
@@ -122,7 +130,7 @@ def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizo
     batch = settings.batch_steps or min(3.6 * math.sqrt(budget), budget / _LEAST_ITERATIONS, most_steps)
     batch = max(batch, 2 if settings.batch_steps else 64)
 
-    widest = min(512 if factory.native else 64, batch / min(horizon, 32))
+    widest = min(512 if factory.native else 64, batch / min(horizon, 64))
     num_envs = (
         factory.num_envs
         or settings.num_envs
@@ -141,7 +149,7 @@ def schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizo
         "learning_rate": 0.002 * (2 / epochs) ** 0.75,
         "gamma": float(1 - 1 / lookahead),
         "gae_lambda": float(np.interp(lookahead, (30, 100, 200), (0.9, 0.95, 0.96))),
-        "entropy": 0.005 * (2 / epochs) ** 2,
+        "entropy": float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2,
     }
     given = {name: value for name in chosen if (value := getattr(settings, name)) is not None}
     return Schedule(horizon, num_envs, steps, max(round(budget / batch), 1), **chosen | given)  # type: ignore[arg-type]

@@ -96,7 +96,7 @@ def test_the_actors_gradient(kind, space, activation, squash, rows):
 
 def test_the_critic_takes_the_steps_of_torchs_adam():
     rng = np.random.default_rng(0)
-    critic = Critic(3, 2, ActorCriticSettings(critic_hidden=(5,)), rng)
+    critic = Critic([3, 5, 2], "relu", rng)
     critic.network.parameters += rng.normal(0, 0.3, len(critic.network.parameters))
     inputs, targets = rng.normal(size=(40, 3)).astype("f4"), rng.normal(size=(40, 2)).astype("f4")
     parameters = torch.tensor(critic.network.parameters).double().requires_grad_()
@@ -114,7 +114,7 @@ def test_the_critic_takes_the_steps_of_torchs_adam():
 
 def test_a_change_in_the_scale_of_returns_changes_no_value():
     rng = np.random.default_rng(0)
-    critic, inputs = Critic(3, 2, ActorCriticSettings(), rng), rng.normal(size=(9, 3)).astype("f4")
+    critic, inputs = Critic([3, 16, 2], "relu", rng), rng.normal(size=(9, 3)).astype("f4")
     critic.fit(inputs, critic.standardise(rng.normal(size=(9, 2))), [np.arange(9)] * 5, 0.01)
     before = critic.values(inputs)
     critic.standardise(rng.normal(50, 20, size=(9, 2)))
