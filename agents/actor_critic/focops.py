@@ -26,7 +26,7 @@ class FOCOPSSettings(ActorCriticSettings):
 
     temperature: float = 1.5
     target_kl: float = 0.02
-    nu_rate: float = 40.0
+    nu_rate: float = 20.0
     nu_max: float = 5.0
 
     def __post_init__(self) -> None:

@@ -127,7 +127,9 @@ def schedule(
     factory = sampler.factory
     budget = _STEPS_IF_UNKNOWN[factory.native] if plan.timesteps is None else max(plan.timesteps, 1)
     episodes = budget / horizon
-    batch = settings.batch_steps or min(3.6 * math.sqrt(budget), budget / _LEAST_ITERATIONS, most_steps)
+    # Credit over a short episode is precise, and bears larger steps on larger batches.
+    boldness = float(np.interp(horizon, (30, 200), (1.5, 1.0)))
+    batch = settings.batch_steps or min(3.6 * boldness**1.5 * math.sqrt(budget), budget / _LEAST_ITERATIONS, most_steps)
     batch = max(batch, 2 if settings.batch_steps else 64)
 
     widest = min(512 if factory.native else 64, batch / min(horizon, 64))
@@ -142,11 +144,11 @@ def schedule(
     batch = num_envs * steps
 
     epochs = int(np.clip(round(2 * (18_000 / max(episodes, 1)) ** 0.6), 2, 10))
-    lookahead = np.clip(min(math.sqrt(budget) / 20, horizon), min(max(horizon, 10), 100), 200)
+    lookahead = np.clip(min(horizon / 2, max(math.sqrt(budget) / 20, 100)), 10, 200)
     chosen = {
         "epochs": epochs,
         "minibatches": int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
-        "learning_rate": 0.002 * (2 / epochs) ** 0.75,
+        "learning_rate": 0.002 * boldness * (2 / epochs) ** 0.75,
         "gamma": float(1 - 1 / lookahead),
         "gae_lambda": float(np.interp(lookahead, (30, 100, 200), (0.9, 0.95, 0.96))),
         "entropy": float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2,
