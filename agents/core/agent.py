@@ -188,7 +188,7 @@ class Agent(Saveable):
         return CertifyingCourse(learner, self.settings, budget, stored, sampler, confidence, independent)
 
     def _renew(self, learner: Learner) -> Learner:
-        """The learner on the environment as it is now, which the user may have changed since it was copied."""
+        """The learner on the environment as it is now. The user may have changed it since it was copied."""
         outdated = self._sampler.factory
         if (factory := outdated.renewed()) is None:
             return learner

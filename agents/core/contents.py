@@ -121,7 +121,7 @@ def _leaf_bytes(value: Any, portable: bool) -> bytes:
     if _is_torch(value, "Tensor"):
         value = value.detach().cpu().double().numpy()
     if isinstance(value, np.ndarray):
-        return f"{value.dtype}{value.shape}".encode() + value.tobytes()
+        return f"{value.dtype.str}{value.shape}".encode() + value.tobytes()
     if isinstance(value, list | tuple | deque):
         return repr(list(value)).encode()
     if isinstance(value, _NAMED):

@@ -68,8 +68,8 @@ def missing_cost(key: str) -> ValueError:
 
 def first_nan(batch: Any, name: str, rows: Any = slice(None)) -> str | None:
     """The name of the first entry in those rows of a batch that is NaN, as in ``observation['pose'][2]``."""
-    if isinstance(batch, Mapping | tuple):
-        parts = batch.items() if isinstance(batch, Mapping) else enumerate(batch)
+    if isinstance(batch, (dict, tuple)):
+        parts = batch.items() if isinstance(batch, dict) else enumerate(batch)
         return next(filter(None, (first_nan(part, f"{name}[{key!r}]", rows) for key, part in parts)), None)
     if not (isinstance(batch, np.ndarray) and batch.dtype.kind == "f" and math.isnan(batch.min(initial=0))):
         return None
@@ -109,9 +109,7 @@ def takes_seed_lists(env: VectorEnv) -> bool:
 
 def _step_losslessly(env: VectorEnv, actions: Any) -> Any:
     """Step, but widen an array of ``info`` where Gymnasium would cast a value to the first one's type."""
-    base = env.unwrapped
-    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-        return env.step(actions)
+    base: Any = env.unwrapped
 
     def add_info(infos: dict[str, Any], info: dict[str, Any], env_index: int) -> dict[str, Any]:
         for key in info.keys() & infos.keys():
@@ -134,7 +132,7 @@ class VectorAdapter:
     def __init__(self, env: VectorEnv, seed_lists: bool = True, wide_seeds: bool = True) -> None:
         self.env, self.seed_lists, self._wide_seeds = env, seed_lists, wide_seeds
         self._mode = safe_envs.get_autoreset_mode(env)
-        self._casts_unseen = not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self._batches_itself = not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         self._ended = np.zeros(env.num_envs, dtype=bool)
         self._cost_kinds: dict[str, bool] = {}
         # A choice of autoreset modes comes with masked resets. Vector wrappers lose their place in one.
@@ -175,7 +173,8 @@ class VectorAdapter:
     def step(self, actions: Any, active: np.ndarray, cost_keys: Sequence[str]) -> Step:
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             self.env.reset(options={"reset_mask": self._ended})
-        observations, rewards, terminated, truncated, infos = _step_losslessly(self.env, actions)
+        outcome = self.env.step(actions) if self._batches_itself else _step_losslessly(self.env, actions)
+        observations, rewards, terminated, truncated, infos = outcome
         self._infos, self._restart = infos, None
         if self._mode is not AutoresetMode.NEXT_STEP:
             self._ended = terminated | truncated
@@ -211,7 +210,7 @@ class VectorAdapter:
         if key not in infos:
             return np.zeros(len(needed))
         is_float = infos[key].dtype.kind == "f"
-        if self._casts_unseen and self._cost_kinds.setdefault(key, is_float) != is_float:
+        if self._batches_itself and self._cost_kinds.setdefault(key, is_float) != is_float:
             raise ValueError(
                 f'info["{key}"] is an integer at some steps and a float at others, and a vector environment '
                 "then drops the fractions. Report it as a float, as safe_envs.CMDPWrapper does."

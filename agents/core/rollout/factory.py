@@ -140,7 +140,9 @@ class EnvFactory:
         kwargs = {name: value for name, value in arguments.items() if name != "render_mode"}
         self._make_native: Callable[..., Any] = partial(safe_envs.make_native_vec, spec.id, **kwargs)
         vectorised = self._native_form_works()
-        if self.id is not None and not vectorised:
+        # An id needs no check unless one build is to stand for all. For ours, inline_files has seen to that.
+        if self.id is not None and (not vectorised or str(spec.entry_point).startswith("safe_envs.")):
+            self.native = vectorised
             return
         if not copies.is_rebuilt_by(partial(gym.make, spec.id, **arguments), env):
             self.builds_differ = self.id is not None

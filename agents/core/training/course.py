@@ -39,6 +39,8 @@ _EXPECTED_USE = 0.4
 """A policy that is on target is expected to be certified with this share of what was held back."""
 _MIXTURE_PRICE = 1.3
 """About the log capital that a mixture of bets loses to the best single one."""
+_LATE_START = 0.6
+"""A later run is short, so it takes a schedule up at this progress, where its steps are small."""
 _PATIENCE = 0.25
 """The share of the affordable episodes after which an attempt that looks hopeless is given up."""
 _EPISODES_IF_UNKNOWN = 20_000
@@ -162,7 +164,8 @@ class CertifyingCourse(Course):
         self._growth = (_MIXTURE_PRICE - math.log(self._alpha(share))) / (_EXPECTED_USE * held * room)
         amount = (1 - held) * max(budget.amount - self.meter.spent, 1e-3)
         part = Budget(budget.unit, amount if budget.unit == "seconds" else math.floor(amount))
-        return Run(self._learner, self._settings, part, None, self._targets(), length)
+        start = _LATE_START if self._attempts else 0.0
+        return Run(self._learner, self._settings, part, None, self._targets(), length, start)
 
     def conclude(self, stopped: bool) -> bool:
         super().conclude(stopped)

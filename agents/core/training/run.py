@@ -46,8 +46,10 @@ class Run:
         stored: dict[str, Any] | None = None,
         targets: Targets | None = None,
         length: float | None = None,
+        start: float = 0.0,
     ) -> None:
-        """``length`` is that of an episode, if it has been measured already."""
+        """``length`` is an episode's, if it was measured. The learner's progress begins at ``start``."""
+        self._start: float = stored.get("start", 0.0) if stored else start
         self._learner, self._settings, self._targets = learner, settings, targets
         self._safety = min(settings.safety, _SAFETY_BEFORE_CERTIFICATE) if targets else settings.safety
         problem = learner.problem
@@ -141,7 +143,7 @@ class Run:
         in_segments = self._learner.iteration_steps(self.plan) is not None
         try:
             with self.meter.stopping_at(self._training):
-                row = self._learner.iterate(self.plan, progress)
+                row = self._learner.iterate(self.plan, self._start + (1 - self._start) * progress)
         except OutOfStepsError:
             if not self._iterations:
                 raise self._too_small() from None
@@ -192,5 +194,6 @@ class Run:
             "length": self._length,
             "recent": self._recent,
             "format": self._format,
+            "start": self._start,
             "snapshots": [policies.encode(snapshot) for snapshot in self._snapshots],
         }

@@ -119,16 +119,17 @@ def test_a_rare_event_is_certified_within_a_budget_that_counts_every_step(seed):
     steps = []
 
     class Counted(Throttle):
-        def luck(self):
+        def step(self, action):
             steps.append(None)
-            return super().luck()
+            return *super().step(action)[:4], {"cost": float(action[0] + 0.2 * self.luck())}
 
-    agent = CCE(lambda: Counted(risk=0.3), cost_limit=None, constraints={"hot": Chance(0, 0.05)}, seed=seed)
+    hot = Chance(0.8, 0.02)  # which an action over 0.604 breaks
+    agent = CCE(Counted, cost_limit=None, constraints={"hot": hot}, hidden=[], seed=seed)
     with warnings.catch_warnings(action="error"):
-        agent.learn(12_000, certify=0.95)
+        agent.learn(6000, certify=0.95)
     assert agent.certificate.certified
-    assert 0.3 * agent.predict(np.zeros(1))[0][0] < 0.05
-    assert agent.num_timesteps == len(steps) <= 12_000
+    assert 0.4 < agent.predict(np.zeros(1))[0][0] < 0.604
+    assert agent.num_timesteps == len(steps) <= 6000
 
 
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
