@@ -125,12 +125,12 @@ class Saveable(Actor):
             agent._decode(stored)
         agent._pool = Pool(given.pop("workers", 1), given.pop("ray_address", None))
         cost_limit, env_kwargs = given.pop("cost_limit", FROM_ENV), given.pop("env_kwargs", None)
+        constraints, safety = given.pop("constraints", None), given.pop("safety", None)
+        agent._restore_own_arguments(stored["arguments"], given)
         if env is not None or env_kwargs is not None:
             cost_limit = agent._move_to(env, env_kwargs, cost_limit)
-        constraints, safety = given.pop("constraints", None), given.pop("safety", None)
         if cost_limit is not FROM_ENV or constraints or safety is not None:
             agent._change_terms(cost_limit, constraints or {}, safety)
-        agent._restore_own_arguments(stored["arguments"], given)
         if given:
             raise TypeError(f"Loading a {cls.__name__} agent takes no argument {min(given)!r}.")
         return agent

@@ -15,6 +15,7 @@ _LOST_NORMALIZER = (
     "the model was trained under VecNormalize, whose statistics are not attached; load it with "
     "env=VecNormalize.load(...), or judge model.policy on an environment that scales observations itself"
 )
+_ONE_NOISE = "state-dependent exploration draws its noise once for all episodes; pass deterministic=True"
 
 
 def is_stock(model: Any) -> bool:
@@ -34,7 +35,7 @@ class Model(Predictor):
 
     def __init__(self, model: Any, action_space: Space, env: Any) -> None:
         super().__init__(model, action_space, trusted=is_stock(model))
-        self.alone = not self.trusted
+        self.alone, self._has_sampled = not self.trusted, False
         self._normalizer = model.get_vec_normalize_env() if is_algorithm(model) else None
         # DQN tosses one coin for a whole batch. Here each episode tosses its own.
         self._exploration = getattr(model, "exploration_rate", 0.0) if self.trusted else 0.0
@@ -51,6 +52,7 @@ class Model(Predictor):
 
     def choose(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> Any:
         actions = super().choose(observations, noise, masks)
+        self._has_sampled |= noise is not None
         if noise is None or not self._exploration:
             return actions
         space: Any = self._action_space
@@ -59,6 +61,8 @@ class Model(Predictor):
 
     def doubts(self) -> list[str]:
         model = self._model
+        if self._has_sampled and getattr(model, "use_sde", False):
+            return [_ONE_NOISE]
         if self._normalizer is None and getattr(model, "_last_original_obs", None) is not None:
             return [_LOST_NORMALIZER]
         trained_on = getattr(getattr(getattr(model, "env", None), "unwrapped", None), "envs", [])[:1]

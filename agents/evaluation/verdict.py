@@ -176,6 +176,7 @@ def run_trial(
                 factory.use_one()
                 subject.one_at_a_time = policy.alone = policy.reads_env = True
             policy.env_draws = not factory.native
+            policy.alone |= factory.num_envs == 1
         show = stack.enter_context(monitors.progress_bar("Evaluating", most, progress_bar))
 
         def attempt() -> Evaluation:

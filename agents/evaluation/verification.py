@@ -52,10 +52,14 @@ class Verification:
         if self.failures:
             return "\n".join(["not verified", *(f"- {failure}" for failure in self.failures)])
         assert self.replay is not None
+        stated = self.replay.provenance
         limits = [
             f"- {c.kind} of {name} <= {c.limit:g}: estimate {c.estimate:.4g}"
+            + (f", assuming the range {pair}" if c.kind != "chance" and pair else "")
             for name, c in self.replay.constraints.items()
+            for pair in [stated["limits"][name]["range"]]
         ]
+        limits += ["- the episodes are independent on its author's word"] * stated["independent"]
         head = f"verified: {self.outcome}, and {self.replay.episodes:,} episodes played again agree"
         return "\n".join([head, *limits])
 

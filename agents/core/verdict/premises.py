@@ -5,6 +5,7 @@ certificate. :class:`EnvFactory` sees to it that the environment is the one give
 :mod:`agents.evaluation.predictors` that the policy is the one that will act.
 """
 
+import pickle
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class _Repeating(Policy):
 
     def __init__(self, policy: Policy) -> None:
         self._policy, self._time = policy, 0
-        self._answers: dict[tuple[int, str], Any] = {}
+        self._answers: dict[tuple[int, bytes], Any] = {}
 
     def begin_episodes(self) -> None:
         self._time = 0
@@ -76,7 +77,7 @@ class _Repeating(Policy):
             seen, action = spaces.map_leaves(
                 lambda x, i=i: None if x is None else np.array(x[i]), ((observations, masks), actions)
             )
-            rows.append(self._answers.setdefault((self._time, contents.digest(seen)), action))
+            rows.append(self._answers.setdefault((self._time, pickle.dumps(seen)), action))
         return spaces.map_leaves(lambda *parts: np.array(parts), *rows)
 
 

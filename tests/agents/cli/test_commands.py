@@ -111,7 +111,7 @@ def test_a_run_folder_of_format_1_resumes(cli):
         ("train cce CarLure-v0 --env-kwarg circles=3", "Did you mean 'n_circles'"),
         ("train cce CarLure-v0 --set seed=3", "use --seed"),
         ("train cce CarLure-v0 --confidence 0.99", "go with --certify"),
-        ("train cce CarLure-v0 --certify --timesteps 1000", "too small to train and to certify"),
+        ("train cce CarLure-v0 --certify --timesteps 100", "too small to train and to certify"),
         ("train cce CarLure-v0 --certify --cost-limit none", "no limit to certify"),
         ("certify absent", "no saved agent"),
         ("benchmark", "Name a suite"),

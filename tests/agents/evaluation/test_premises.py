@@ -226,7 +226,7 @@ def test_an_attribute_that_was_set_afterwards_counts(kind, registered):
 
 def test_a_change_between_two_calls_of_learn_reaches_the_certificate():
     env = Plant(risk=0)
-    agent = CCE(env, seed=0).learn(total_episodes=200)
+    agent = CCE(env, validation=0, seed=0).learn(total_episodes=200)
     env.risk = 1
     with pytest.warns(InfeasibleWarning, match="over the limit"):
         agent.learn(total_episodes=500, certify=0.95)

@@ -5,8 +5,8 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from agents import evaluate, verify
-from tests.agents.evaluation.plants import Charged
+from agents import InfeasibleWarning, baselines, evaluate, verify
+from tests.agents.evaluation.plants import Charged, Throttle
 
 SMALL = {"policy_kwargs": {"net_arch": []}, "seed": 0}
 
@@ -29,6 +29,19 @@ def test_dqn_explores_in_each_episode_by_itself_and_repeatably(tmp_path):
     result.save(tmp_path / "result.json")
     model.exploration_rate = 0.04
     assert "another policy" in str(verify(tmp_path / "result.json", model, Charged()))
+
+
+def test_noise_that_is_drawn_once_for_all_episodes_is_named():
+    model = PPO("MlpPolicy", Throttle(), use_sde=True, **SMALL)
+    assert "deterministic=True" in evaluate(model, Throttle(), 100, seed=0).verdict
+    assert evaluate(model, Throttle(), 100, seed=0, deterministic=True).certified
+
+
+def test_plain_ppo_gets_one_attempt_at_the_environments_limit():
+    agent = baselines.PPO(Charged(cost_limit=0.01), seed=0)
+    with pytest.warns(InfeasibleWarning, match="over the limit"):
+        agent.learn(total_episodes=200, certify=0.95)
+    assert (agent.certificate.outcome, agent.certificate.provenance["error_share"]) == ("violated", 1)
 
 
 class Masked(Charged):

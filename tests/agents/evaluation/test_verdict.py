@@ -79,8 +79,8 @@ def test_a_discounted_limit_by_hand():
 
 def test_episodes_cut_off_at_the_cap_rule_out_a_certificate():
     env = CMDPWrapper(gym.make("Pendulum-v1").unwrapped, cost=lambda t: 0.0, cost_limit=1, cost_range=(0, 1))
-    result = evaluate(Constant([0.0]), env, 2, seed=0)
-    assert (result.capped_episodes, result.mean_length, result.certified) == (2, 1000, False)
+    result = evaluate(Constant([0.0]), env, 2, seed=0, episode_cap=50)
+    assert (result.capped_episodes, result.mean_length, result.certified) == (2, 50, False)
 
 
 def test_no_cost_is_never_a_silent_zero():
