@@ -128,6 +128,8 @@ def _leaf_bytes(value: Any, portable: bool) -> bytes:
         return getattr(value, "__name__", "").encode()
     if isinstance(value, _SCALARS):
         return repr(value).encode()
+    if type(value).__name__ == "MjData":  # MuJoCo's scratch space and timers; a reset overwrites the rest
+        return b""
     if portable and type(value).__module__ != "builtins" and hasattr(value, "__dict__"):
         return type(value).__name__.encode()
     try:

@@ -128,7 +128,8 @@ class EnvFactory:
             self._adopt_registered(env, env.unwrapped.spec, arguments)
         if self.native:
             return
-        self._make = self._make or copies.copier(env)
+        rebuild = self.id and partial(make_by_id, self.id, self.kwargs)
+        self._make = self._make or copies.copier(env) or rebuild or None
         if self._make is not None:
             self._singles = [self._build(), self._build()]
             self._watch(copies.cloned_generators(self._singles))
