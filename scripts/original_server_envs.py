@@ -7,12 +7,20 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 import time
 from typing import Any
 
 import numpy as np
 import safety_gymnasium  # type: ignore[import-not-found]
+import xmltodict  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+
+def leave_out_the_sky() -> None:
+    """Drop the skybox from every model. Only cameras see it, and loading it is most of a reset's time."""
+    unparse, sky = xmltodict.unparse, re.compile(r'<texture type="skybox"[^>]*></texture>')
+    xmltodict.unparse = lambda *args, **kwargs: sky.sub("", unparse(*args, **kwargs))
 
 
 class Server:
@@ -48,6 +56,7 @@ class Server:
 
 
 if __name__ == "__main__":
+    leave_out_the_sky()
     server = Server(sys.argv[1])
     for line in sys.stdin:
         method, *arguments = json.loads(line)

@@ -113,7 +113,7 @@ def main() -> int:
     if venv:
         stepper = vector_stepper("PointGoal1-v0", True)
         with original(venv, "PointGoal1-v0") as call:
-            rounds = [(steps_per_second(stepper), call("speed", seed)) for seed in range(ROUNDS)]
+            rounds = [(steps_per_second(stepper), call("speed", seed)) for seed in range(3)]
         mine, theirs = map(median, zip(*rounds, strict=True))
         print(f"Vector PointGoal1-v0: {mine:,.0f}; the original: {theirs:,.0f}; ratio {mine / theirs:,.0f}")
 
