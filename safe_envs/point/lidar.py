@@ -39,7 +39,7 @@ def bearing_in_bins(ahead: np.float32, left: np.float32) -> np.float32:
 
 
 @inlined
-def _to_polar(scan: Record, count: int, reach: float) -> None:
+def _to_polar(scan: Record, count: np.int64, reach: float) -> None:
     scale = _f32(1.0 / reach)
     for j in range(count):
         ahead, left = scan.ahead[j], scan.left[j]
