@@ -173,7 +173,7 @@ class CertifyingCourse(Course):
         problem, length = self._sampler.problem, self.run.likely_length()
         room, self._attempts = self._room(length), self._attempts + 1
         least = self._least(_ERROR_SHARE * self._error_left)
-        is_last = stopped or self._attempts == _ATTEMPTS or self._targets() is None or room < 8 * least
+        is_last = stopped or self._attempts == _ATTEMPTS or self._targets() is None or room < 4 * least
         share = self._error_left * (1 if is_last else _ERROR_SHARE)
         self._error_left -= share
         trial = Trial(
