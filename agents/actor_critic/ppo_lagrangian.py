@@ -21,11 +21,14 @@ class PPOLagrangianSettings(ActorCriticSettings):
     """The multiplier weighs standardised advantages, so no gain depends on the units of reward or cost.
 
     Attributes:
-        kp, ki, kd: The multipliers' proportional, integral and derivative gains in each iteration, on an error
-            in deviations of an episode's cost. Giving any of them turns off the two below, and the others
-            are then 2, 0.05 and 2.
-        proportional: The proportional gain on an error that is a share of the aim.
-        integral: The integral gain on that error, over a whole run.
+        first_multiplier: Where each multiplier starts. A PI controller then sets its logarithm, on the
+            error :attr:`Excess.relative`.
+        proportional: That controller's proportional gain. None takes 1.5 to 3, the more the more episodes a
+            batch holds.
+        integral: Its integral gain over a whole run.
+        smoothing: The weight of the newest error in the average that the proportional term reads.
+        kp, ki, kd: Giving any of these replaces that controller with a PID on the multiplier itself. They are
+            gains in each iteration, on an error in deviations of an episode's cost; by default 2, 0.05 and 2.
     """
 
     kp: float | None = None
@@ -33,15 +36,16 @@ class PPOLagrangianSettings(ActorCriticSettings):
     kd: float | None = None
     first_multiplier: float = 0.5
     smoothing: float = 0.2
-    proportional: float = 1.5
+    proportional: float | None = None
     integral: float = 12.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("kp", "ki", "kd"):
+        for name in ("kp", "ki", "kd", "proportional"):
             self.check(name, checks.number, optional=True, at_least=0)
-        for name in ("proportional", "integral"):
-            self.check(name, checks.number, at_least=0)
+        self.check("integral", checks.number, at_least=0)
+        self.check("first_multiplier", checks.number, above=0)
+        self.check("smoothing", checks.number, above=0, at_most=1)
         if self.kp == self.ki == 0 or self.proportional == self.integral == 0:
             raise ValueError(
                 "With kp and ki both 0, or proportional and integral, no limit is held. Make one positive."
@@ -55,7 +59,7 @@ class PPOLagrangianSettings(ActorCriticSettings):
         return None if given == (None,) * 3 else [usual if gain is None else gain for gain, usual in pairs]
 
     def ignored(self) -> dict[str, str]:
-        names = ("proportional", "integral") if self.pid_gains else ()
+        names = ("first_multiplier", "proportional", "integral", "smoothing") if self.pid_gains else ()
         return super().ignored() | dict.fromkeys(names, "beside kp, ki or kd")
 
 
@@ -68,15 +72,16 @@ class PPOLagrangianLearner(ActorCriticLearner):
         if settings.pid_gains:
             self._pid = PID(limits, *settings.pid_gains, smoothing=0.5)
         else:
-            self._pid = PID(
-                limits, settings.proportional, 0, smoothing=settings.smoothing, integral_range=_LOG_RANGE
-            )
+            self._pid = PID(limits, 0, 0, smoothing=settings.smoothing, integral_range=_LOG_RANGE)
 
     def update_multipliers(self, excess: Excess) -> np.ndarray:
         """By default the controller sets the multiplier's logarithm, as tasks need sizes far apart."""
         if self.settings.pid_gains:
             return np.maximum(self._pid.update(excess.in_deviations), 0)
-        self._pid.ki = self.settings.integral / self.schedule.iterations
+        sizes, proportional = self.schedule, self.settings.proportional
+        bearable = np.interp(sizes.num_envs * sizes.steps / sizes.horizon, (32, 64), (1.5, 3.0))
+        self._pid.kp = float(bearable) if proportional is None else proportional
+        self._pid.ki = self.settings.integral / sizes.iterations
         return self.settings.first_multiplier * np.exp(self._pid.update(excess.relative))
 
     def surrogate(self, minibatch: Minibatch) -> Slopes:

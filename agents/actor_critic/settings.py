@@ -14,7 +14,7 @@ from agents.core.settings import Settings
 _STEPS_IF_UNKNOWN = {True: 2_000_000, False: 200_000}
 """The budget that is assumed under one of seconds, with a native vector form and without."""
 _SHORT_EPISODE = 64
-_LEAST_ITERATIONS = 8
+_LEAST_ITERATIONS, _ITERATIONS_WANTED, _SMALL_BATCH = 8, 250, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,8 +129,8 @@ def schedule(
     episodes = budget / horizon
     # Credit over a short episode is precise, and bears larger steps on larger batches.
     boldness = float(np.interp(horizon, (30, 200), (1.5, 1.0)))
-    batch = settings.batch_steps or min(3.6 * boldness**1.5 * math.sqrt(budget), budget / _LEAST_ITERATIONS, most_steps)
-    batch = max(batch, 2 if settings.batch_steps else 64)
+    affordable = min(max(budget / _ITERATIONS_WANTED, _SMALL_BATCH), budget / _LEAST_ITERATIONS, most_steps)
+    batch = settings.batch_steps or max(min(3.6 * boldness**1.5 * math.sqrt(budget), affordable), 64)
 
     widest = min(512 if factory.native else 64, batch / min(horizon, 64))
     num_envs = (
@@ -144,7 +144,7 @@ def schedule(
     batch = num_envs * steps
 
     epochs = int(np.clip(round(2 * (18_000 / max(episodes, 1)) ** 0.6), 2, 10))
-    lookahead = np.clip(min(horizon / 2, max(math.sqrt(budget) / 20, 100)), 10, 200)
+    lookahead = np.clip(min(horizon / 1.5, max(math.sqrt(budget) / 20, 100)), 10, 200)
     chosen = {
         "epochs": epochs,
         "minibatches": int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
