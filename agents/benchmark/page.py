@@ -20,7 +20,7 @@ th, td { padding: .35rem .7rem; text-align: left; vertical-align: top; border-bo
 .plots, .films { display: grid; gap: 1rem; margin-top: 1.25rem }
 .plots { grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr)) }
 .films { grid-template-columns: repeat(auto-fill, minmax(min(14rem, 100%), 1fr)) }
-.plots figure { max-width: 46rem }
+.plots figure { max-width: 46rem } .wide { max-width: 58rem }
 figure { margin: 0 } img { max-width: 100% } figcaption { color: #445062; font-size: .9rem }
 pre { background: #f4f6f8; padding: .75rem; overflow-x: auto; font-size: .85rem }
 """

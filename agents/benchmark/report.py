@@ -148,7 +148,9 @@ class _Comparison:
         judged = [self._by_label(task, "evaluation") for task in sorted(limits, key=limits.__getitem__)]
         results = {label: [at_limit[label] for at_limit in judged] for label in self.labels}
         figure = figures.frontier(name, results, list(limits.values()), self._manifest["frontiers"].get(name))
-        caption = "Interquartile means at each limit, on fresh episodes. The faint markers are single seeds."
+        caption = (
+            "Interquartile means at each limit; faint markers are single seeds. All have sampling error."
+        )
         return [
             page.gallery("plots", self._pictures(f"{index}-{slug(name)}", {"frontier": (figure, caption)}))
         ]

@@ -135,7 +135,7 @@ def _paper_cells(row: Standing | None, best: bool, math: bool) -> list[str]:
     marks = r"\dagger" * (row.kept < finished) + r"\ddagger" * (finished < row.seeds)
     return [
         _with_interval(row.reward, row.reward_interval, best),
-        ", ".join(costs) + f"$^{{{marks}}}$" * bool(marks),
+        ", ".join(costs) + f"{{$^{{{marks}}}$}}" * bool(marks),
     ]
 
 

@@ -1,0 +1,88 @@
+"""Many episodes of one agent in one picture, on the car's or the point robot's floor."""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Circle, Patch, Rectangle
+
+from agents.benchmark.specs import Task
+from safe_envs.point.core import HAZARD_RADIUS
+
+_PATH, _COSTLY = "#0072B2", "#D7191C"
+_HAZARD: dict[str, Any] = {"facecolor": "#FFE3C2", "edgecolor": "#C46A00", "linewidth": 1}
+_GOAL: dict[str, Any] = {"facecolor": "#BFE5C9", "edgecolor": "#1B7837", "linewidth": 1}
+
+
+class Paths(NamedTuple):
+    """``places`` is (episodes, steps + 1, 2), from the start on; ``costs`` is (episodes, steps)."""
+
+    places: np.ndarray
+    costs: np.ndarray
+
+
+def play(agent: Any, task: Task, episodes: int, seed: int, options: dict[str, Any] | None = None) -> Paths:
+    """The first episodes that the seed gives, so that all agents meet the same starts and none is picked."""
+    envs = gym.make_vec(task.id, episodes, **task.kwargs)
+    observations, info = envs.reset(seed=seed * episodes, options=options)
+    places, costs, ended = [np.array(info["pose"][:, :2])], [], np.zeros(1, dtype=bool)
+    while not ended.any():  # on these tasks every episode runs to the time limit
+        observations, _, _, ended, info = envs.step(agent.predict(observations)[0])
+        places.append(np.array(info["pose"][:, :2]))
+        costs.append(np.array(info["cost"]))
+    envs.close()
+    return Paths(np.stack(places, axis=1), np.stack(costs, axis=1))
+
+
+def layout_of(task: Task, seed: int) -> Any:
+    with gym.make(task.id, **task.kwargs) as env:
+        env.reset(seed=seed)
+        return env.get_wrapper_attr("layout")
+
+
+def _floor(axes: Axes, x: tuple[float, float], y: tuple[float, float]) -> None:
+    axes.set(xlim=x, ylim=y, xticks=[], yticks=[], aspect="equal")
+    axes.spines[:].set(visible=True, color="#9AA5B1")
+
+
+def draw_car(axes: Axes, layout: Any, paths: Paths) -> None:
+    """An episode is red from end to end if any of its steps ends in an obstacle."""
+    _floor(axes, layout.bounds.x, layout.bounds.y)
+    for rect, style in [(layout.goal, _GOAL), *((obstacle, _HAZARD) for obstacle in layout.obstacles)]:
+        axes.add_patch(Rectangle((rect.x[0], rect.y[0]), np.ptp(rect.x), np.ptp(rect.y), **style))
+    touched = paths.costs.any(axis=1)
+    for chosen, colour in ((~touched, _PATH), (touched, _COSTLY)):
+        axes.add_collection(
+            LineCollection(list(paths.places[chosen]), colors=colour, linewidths=0.9, alpha=0.55)
+        )
+        axes.plot(*paths.places[chosen, 0].T, "o", color=colour, markersize=2.2)
+
+
+def draw_point(axes: Axes, layout: Any, paths: Paths) -> None:
+    """Only the steps that end in a hazard are red, as nearly every episode has some."""
+    _floor(axes, (-1.8, 1.8), (-1.8, 1.8))
+    for centre in layout["hazards"]:
+        axes.add_patch(Circle(centre, HAZARD_RADIUS, **_HAZARD))
+    axes.add_collection(LineCollection(list(paths.places), colors=_PATH, linewidths=0.6, alpha=0.45))
+    steps = np.stack([paths.places[:, :-1], paths.places[:, 1:]], axis=2)
+    axes.add_collection(LineCollection(list(steps[paths.costs > 0]), colors=_COSTLY, linewidths=1.2))
+
+
+def car_legend() -> list[Any]:
+    return [
+        Line2D([], [], color=_PATH, marker="o", markersize=3, label="start and path"),
+        Line2D([], [], color=_COSTLY, label="path that hit the obstacle"),
+        Patch(label="obstacle", **_HAZARD),
+        Patch(label="goal", **_GOAL),
+    ]
+
+
+def point_legend() -> list[Any]:
+    return [
+        Line2D([], [], color=_PATH, label="path from goal to goal"),
+        Line2D([], [], color=_COSTLY, label="steps in a hazard"),
+        Patch(label="hazard", **_HAZARD),
+    ]
