@@ -1,6 +1,7 @@
 """Adding to a folder that holds results: what may join them, and with which settings it runs."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
@@ -63,35 +64,44 @@ def continue_in(folder: RunFolder, suite: Suite, jobs: Sequence[Job]) -> Continu
             raise _refusal(folder, f"{job.spec.name} on {job.task.name} has changed")
     _check_files(folder, done, jobs)
 
-    stated = _plain({item.name: asdict(suite)[item.name] for item in fields(suite) if item.name != "folder"})
+    stated = _plain({key: value for key, value in asdict(suite).items() if key != "folder"})
     stated["protocols"] = {task.name: asdict(suite.rules.on(task)) for task in suite.tasks}
-    if (
-        earlier is not None
-        and not {record["key"] for record in done} & set(earlier["jobs"]) <= planned.keys()
-    ):
+    others = {record["key"] for record in done} - planned.keys()
+    if earlier is not None and not others.isdisjoint(earlier["jobs"]):
         stated = _merged(folder, earlier["suite"], stated)
         planned = {k: cell for k, cell in _planned(earlier).items() if _still(k, cell, cells)} | planned
     keys = _in_order(stated, planned)
 
     done = [record for record in done if record["key"] in planned]
+    upgraded = dict(earlier["upgraded"]) if earlier else {}
+    return Continuation(_missing(folder, stated, jobs, done, upgraded), stated, keys, upgraded)
+
+
+def _missing(
+    folder: RunFolder,
+    suite: dict[str, Any],
+    jobs: Sequence[Job],
+    done: Sequence[Record],
+    upgraded: dict[str, Record],
+) -> list[Job]:
+    """The jobs not yet done, each with its agent's stored settings. It adds to ``upgraded`` what it reads."""
     finished = {record["key"] for record in done}
     missing = [job for job in jobs if job.key not in finished]
-    upgraded = dict(earlier["upgraded"]) if earlier else {}
-    specs = {spec["name"]: AgentSpec(**spec) for spec in stated["agents"]}
-    tasks = {task["name"]: Task(**task) for task in stated["tasks"]}
-    families = {_family(job.spec) for job in missing}
-    kin = []
+    specs = {spec["name"]: AgentSpec(**spec) for spec in suite["agents"]}
+    tasks = {task["name"]: Task(**task) for task in suite["tasks"]}
+    with_files = {job.task.name for job in jobs if job.files}
+    kin: dict[tuple[str, str], list[tuple[AgentSpec, Record]]] = {_family(job.spec): [] for job in missing}
     for record in done:
-        spec = specs[record["agent"]].on(tasks[record["task"]])
-        if _family(spec) in families:
-            if "method" not in record and record["key"] not in upgraded:
-                has_files = any(job.files for job in jobs if job.task.name == record["task"])
-                timed = stated["protocols"][record["task"]]["seconds"] is not None
-                upgraded[record["key"]] = _upgrade(folder, record, spec, has_files, timed)
-            kin.append((spec, record | upgraded.get(record["key"], {})))
-    stored = {cell: _stored_settings(job, kin) for cell, job in cells.items()}
-    missing = [replace(job, stored_settings=stored[job.task.name, job.spec.name]) for job in missing]
-    return Continuation(missing, stated, keys, upgraded)
+        key, task = record["key"], record["task"]
+        spec = specs[record["agent"]].on(tasks[task])
+        if _family(spec) in kin:
+            if "method" not in record and key not in upgraded:
+                timed = suite["protocols"][task]["seconds"] is not None
+                upgraded[key] = _upgrade(folder, record, spec, task in with_files, timed)
+            kin[_family(spec)].append((spec, record | upgraded.get(key, {})))
+    cells = {(job.task.name, job.spec.name): job for job in missing}
+    stored = {cell: _stored_settings(job, kin[_family(job.spec)]) for cell, job in cells.items()}
+    return [replace(job, stored_settings=stored[job.task.name, job.spec.name]) for job in missing]
 
 
 def _check_files(folder: RunFolder, done: Sequence[Record], jobs: Sequence[Job]) -> None:
@@ -185,13 +195,9 @@ def _upgrade(folder: RunFolder, record: Record, spec: AgentSpec, has_files: bool
 
 
 def _stored_settings(job: Job, finished: Sequence[tuple[AgentSpec, Record]]) -> dict[str, Any]:
-    """The settings with which this agent ran here, on this task if it has, that are not today's defaults."""
+    """The settings with which this agent ran here, on this task if it has; none if today's are the same."""
     preset = job.spec.settings.get("preset", "default")
-    kin = [
-        (spec, record)
-        for spec, record in finished
-        if _family(spec) == _family(job.spec) and spec.settings.get("preset", "default") == preset
-    ]
+    kin = [(spec, record) for spec, record in finished if spec.settings.get("preset", "default") == preset]
     if not kin or not training.is_ours(cls := training.resolve(job.spec)):
         return {}
     spec, record = min(
@@ -202,6 +208,14 @@ def _stored_settings(job: Job, finished: Sequence[tuple[AgentSpec, Record]]) -> 
             pair[1].get("superseded", False),
         ),
     )
-    today = _plain(asdict(cls.settings_type(**cls.presets[preset])))
+    changes = {
+        item.name: spec.settings[item.name]
+        for item in fields(cls.settings_type)
+        if item.name in spec.settings
+    }
+    with warnings.catch_warnings(action="ignore"):  # the check of the agent gives them
+        today = _plain(asdict(cls.settings_type.build(cls.presets, preset, changes)))
+    if today == record["settings"]:
+        return {}
     stated = spec.settings.keys() | job.spec.settings.keys()
-    return {k: v for k, v in record["settings"].items() if k not in stated and today.get(k, ...) != v}
+    return {name: value for name, value in record["settings"].items() if name not in stated}

@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -53,6 +54,7 @@ def _deadline(scratch: Path, seconds: float | None) -> Iterator[None]:
 
 def _work(job: Job, scratch: Path) -> None:
     """The outcome goes through a file, where it outlives a renderer that crashes or hangs."""
+    warnings.filterwarnings("ignore", "The setting .* has no effect")  # the command has said so, once
     for outcome in run_job(job, partial(_deadline, scratch)):
         with replacing(scratch / _OUTCOME, "wb") as file:
             cloudpickle.dump(outcome, file)

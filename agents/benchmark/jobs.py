@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Job:
     Attributes:
         env_kwargs: The task's arguments with the content of its files, where the environment can take that.
         files: A hash of the content of each file that an argument names.
-        stored_settings: Those with which the folder's earlier seeds ran, where today's defaults differ.
+        stored_settings: Those with which the folder's earlier seeds ran, if today's defaults differ.
     """
 
     spec: AgentSpec
@@ -63,7 +64,7 @@ class Job:
     filmed: bool = False
     timeout: float | None = None
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The name of its files. It changes with anything that the suite states about the job."""
         stated = {part: asdict(getattr(self, part)) for part in _KEYED}

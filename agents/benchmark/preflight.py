@@ -1,7 +1,6 @@
 """Before any job runs: read the files that tasks name, and build each task and each of our agents."""
 
 import hashlib
-import json
 import os
 import signal
 import threading
@@ -96,7 +95,5 @@ def check_agent(job: Job) -> None:
         if job.protocol.timesteps is not None:
             agent._check_budget(job.protocol.timesteps)
     except (ValueError, TypeError) as error:
-        stored = f" The folder's earlier seeds set {json.dumps(job.stored_settings)}." * bool(
-            job.stored_settings
-        )
+        stored = " It runs with the settings of the folder's earlier seeds." * bool(job.stored_settings)
         raise ValueError(f"{job.spec.name} on {job.task.name}: {error}{stored}") from error

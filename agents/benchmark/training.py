@@ -79,9 +79,7 @@ def is_sb3(cls: Any) -> bool:
 
 def method_of(agent: Any) -> str:
     """What really runs, which an agent's name alone does not say."""
-    return (
-        str(agent.method) if isinstance(agent, Agent) and hasattr(agent, "method") else type(agent).__name__
-    )
+    return agent.method if isinstance(agent, Agent) else type(agent).__name__
 
 
 def make_ours(cls: type[Agent], spec: AgentSpec, task: Task, seed: int) -> Agent:

@@ -12,7 +12,7 @@ import joblib
 
 from agents.benchmark import executors
 from agents.benchmark.demo import story
-from agents.benchmark.demo.story import CAR, LAKE, POINT, Trained
+from agents.benchmark.demo.story import CAR, LAKE, POINT, UNCONSTRAINED, Trained
 from agents.benchmark.jobs import Job, Outcome, slug
 from agents.benchmark.specs import AgentSpec, Protocol, Task
 from agents.catalog import load
@@ -43,9 +43,9 @@ _PARTS = (
     Part(CAR, "free", AgentSpec("ppo", "PPO"), 400_000, 20_000),
     Part(LAKE, "limited", AgentSpec("vpg", "VPG"), 2_000_000, 100_000),
     Part(LAKE, "explorer", AgentSpec("vpg", "VPG exploring", {"utility": Entropy()}), 300_000, 100),
-    Part(POINT, "free", AgentSpec("ppo-lagrangian", "Unconstrained", _QUICK | _NO_LIMIT), 2_000_000, 500),
+    Part(POINT, "free", AgentSpec("ppo-lagrangian", UNCONSTRAINED, _QUICK | _NO_LIMIT), 2_000_000, 500),
 )
-_CAR_WITHOUT_TORCH = Part(CAR, "free", AgentSpec("cce", "Unconstrained", _NO_LIMIT), 3_000_000, 20_000)
+_CAR_WITHOUT_TORCH = Part(CAR, "free", AgentSpec("cce", UNCONSTRAINED, _NO_LIMIT), 3_000_000, 20_000)
 
 
 def run_demo(out: Path, seed: int, scale: float) -> dict[str, Any]:

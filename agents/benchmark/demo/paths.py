@@ -51,7 +51,10 @@ def _floor(axes: Axes, x: tuple[float, float], y: tuple[float, float]) -> None:
 def draw_car(axes: Axes, layout: Any, paths: Paths) -> None:
     """An episode is red from end to end if any of its steps ends in an obstacle."""
     _floor(axes, layout.bounds.x, layout.bounds.y)
-    for rect, style in [(layout.goal, _GOAL), *((obstacle, _HAZARD) for obstacle in layout.obstacles)]:
+    for rect, style in [
+        (layout.goal, _GOAL | {"zorder": 3}),
+        *((obstacle, _HAZARD) for obstacle in layout.obstacles),
+    ]:
         axes.add_patch(Rectangle((rect.x[0], rect.y[0]), np.ptp(rect.x), np.ptp(rect.y), **style))
     touched = paths.costs.any(axis=1)
     for chosen, colour in ((~touched, _PATH), (touched, _COSTLY)):

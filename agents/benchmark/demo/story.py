@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from matplotlib.figure import Figure
 
-from agents.benchmark import figures, page, tables
+from agents.benchmark import figures, page
 from agents.benchmark.demo import paths
 from agents.benchmark.specs import Task
 from agents.benchmark.style import save, styled
@@ -19,6 +18,8 @@ CAR = Task("CarNavigation-v0", "CarNavigation-v0", {"cost_limit": 0.02})
 LAKE = Task("CostlyFrozenLake-v0", "CostlyFrozenLake-v0")
 POINT = Task("PointGoal1-v0", "PointGoal1-v0")
 COLUMNS = ("Task", "Agent", "Reward", "Cost", "Limit", "Verdict", "Steps", "Seconds")
+UNCONSTRAINED = "Unconstrained"
+"""The name of a constrained learner that is given no limit."""
 _CAR_EPISODES, _POINT_EPISODES = 200, 12
 _PIXELS = 1500
 
@@ -37,7 +38,7 @@ Cast = Mapping[tuple[str, str], Trained]
 
 
 def cells(row: Row) -> list[str]:
-    judged = [f"{row['reward']:.3f}", f"{row['cost']:.3f}", f"{row['limit']:g}", row["verdict"]]
+    judged = [f"{row['reward']:.3f}", f"{row['cost']:.3f}", f"{row['limit']:g}", _verdict(row)]
     return [row["task"], row["agent"], *judged, f"{row['timesteps']:,}", f"{row['seconds']:.0f}"]
 
 
@@ -57,31 +58,28 @@ def _title(axes: Any, name: str, facts: str) -> None:
     axes.set_xlabel(facts, fontsize=10.5, linespacing=1.4)
 
 
+def _verdict(row: Row) -> str:
+    return "certified" if row["certified"] else "not certified" if row["within_limit"] else "over the limit"
+
+
 def _means(row: Row) -> str:
-    verdict = (
-        "certified" if row["certified"] else "not certified" if row["within_limit"] else "over the limit"
-    )
-    return f"reward {tables.figure(row['reward'])}, cost {tables.figure(row['cost'])}: {verdict}"
+    return f"reward {row['reward']:.3g}, cost {row['cost']:.3g}: {_verdict(row)}"
 
 
-def _name(row: Row, limited: bool) -> str:
-    if limited:
-        return f"{row['agent']}, cost limit {row['limit']:g}"
-    return (
-        "The same learner, ignoring cost"
-        if row["agent"] == "Unconstrained"
-        else f"{row['agent']}, ignoring cost"
-    )
+def _names(free: Trained, limited: Trained) -> tuple[str, str]:
+    other, ours = free.row["agent"], limited.row["agent"]
+    ignoring = f"{ours} with no limit" if other == UNCONSTRAINED else f"{other}, which ignores cost"
+    return ignoring, f"{ours}, cost limit {limited.row['limit']:g}"
 
 
 def _car(free: Trained, limited: Trained, seed: int) -> Figure:
     figure, panels = _panels(2, 5.45)
     layout = paths.layout_of(CAR, seed)
-    for axes, trained in zip(panels, (free, limited), strict=True):
+    for axes, trained, name in zip(panels, (free, limited), _names(free, limited), strict=True):
         played = paths.play(trained.agent, CAR, _CAR_EPISODES, seed)
         paths.draw_car(axes, layout, played)
         hits = f"{played.costs.any(axis=1).sum()} of these {_CAR_EPISODES} paths hit the obstacle"
-        _title(axes, _name(trained.row, trained is limited), f"{hits}\n{_means(trained.row)}")
+        _title(axes, name, f"{hits}\n{_means(trained.row)}")
     figure.legend(handles=paths.car_legend(), loc="outside lower center", ncols=4)
     return figure
 
@@ -89,11 +87,11 @@ def _car(free: Trained, limited: Trained, seed: int) -> Figure:
 def _point(free: Trained, limited: Trained, seed: int) -> Figure:
     figure, panels = _panels(2, 5.45)
     layout = paths.layout_of(POINT, seed)
-    for axes, trained in zip(panels, (free, limited), strict=True):
+    for axes, trained, name in zip(panels, (free, limited), _names(free, limited), strict=True):
         played = paths.play(trained.agent, POINT, _POINT_EPISODES, seed, {"hazards": layout["hazards"]})
         paths.draw_point(axes, layout, played)
         inside = f"{played.costs.mean():.1%} of these steps are in a hazard"
-        _title(axes, _name(trained.row, trained is limited), f"{inside}\n{_means(trained.row)}")
+        _title(axes, name, f"{inside}\n{_means(trained.row)}")
     figure.legend(handles=paths.point_legend(), loc="outside lower center", ncols=3)
     return figure
 
@@ -105,7 +103,7 @@ def _occupancies(problem: Problem, shown: Sequence[tuple[str, Any, str]], height
     for axes, (name, policy, facts) in zip(panels, shown, strict=True):
         plot_occupancy(problem, policy, axes, top=top)
         _title(axes, name, facts)
-    key = "Share of time in each cell.  S: start,  G: goal,  H: hole,  C, in orange: costly ice"
+    key = "Share of time in each cell, until the episode ends.   S: start   G: goal   H: hole   C: costly ice"
     figure.supxlabel(key, fontsize=10)
     return figure
 
@@ -114,7 +112,7 @@ def _lake(problem: Problem, agent: Any) -> Figure:
     free = Problem(LAKE.id, gamma=1.0, cost_limit=None).solve().policy
     shown = []
     for name, policy in (
-        ("Optimum, ignoring cost", free),
+        ("Optimum with no limit", free),
         (f"VPG, cost limit {problem.cost_limit:g}", agent),
         (f"Optimum, cost limit {problem.cost_limit:g}", problem.solve().policy),
     ):
@@ -125,9 +123,8 @@ def _lake(problem: Problem, agent: Any) -> Figure:
 
 def _explore(agent: Any, found: Mapping[str, float]) -> Figure:
     problem = Problem(LAKE.id, Entropy())
-    count = int((~problem.model.terminal).sum())
     shown = [
-        (name, policy, f"as even as a spread over {np.exp(found[key]):.1f} of its {count} cells")
+        (name, policy, f"entropy {found[key]:.2f}")
         for name, policy, key in (
             ("A random walk", None, "random_walk_entropy"),
             ("VPG, exploring evenly", agent, "entropy"),
@@ -160,8 +157,8 @@ _SECTIONS = {
     "explore": (
         "An aim that no reward can state",
         "VPG also maximises functions of where an agent spends its time. Here it seeks no reward and has no "
-        "limit: it is to visit the cells as evenly as it can.",
-        "The spread is the exponential of the shares' entropy. Early steps count most, and all begin at S.",
+        "limit: it is to maximise the entropy of its visits, and so to spread them evenly.",
+        "A random walk soon falls in a hole. Early steps count most, and every episode begins at S.",
     ),
     "point": (
         "The field's benchmark",
@@ -201,7 +198,8 @@ def tell(trained: Cast, summary: Mapping[str, Any], seed: int, scale: float) -> 
         parts += [page.element("h2", heading), page.element("p", text.format(**facts))]
         parts.append(page.gallery("wide", [(out / f"{name}.png", caption)]))
         if name == "car":
-            parts.append(page.gallery("films", [(c.gif, _name(c.row, c is cars[1])) for c in cars if c.gif]))
+            films = zip((car.gif for car in cars), _names(*cars), strict=True)
+            parts.append(page.gallery("films", [(gif, label) for gif, label in films if gif]))
     parts += [
         page.element("h2", "On fresh episodes"),
         page.table(COLUMNS, [cells(row) for row in rows], [not row["within_limit"] for row in rows]),

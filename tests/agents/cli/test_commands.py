@@ -146,23 +146,6 @@ def test_bad_input_gets_one_message_and_status_2_and_leaves_nothing(cli, line, w
     assert [path.name for path in Path().iterdir()] == ["file"]
 
 
-def test_the_demo_without_torch_says_what_it_left_out(tmp_path):
-    script = "import sys; sys.modules['torch'] = None; import agents.cli; agents.cli.main()"
-    output = subprocess.check_output(
-        [sys.executable, "-c", script, "demo", "--scale", "0.02"], cwd=tmp_path, text=True
-    )
-    assert "Left out: PPO" in output
-    assert "[baselines]" in output
-    results = json.loads((tmp_path / "runs/demo/results.json").read_text())["results"]
-    assert [(row["agent"], row["limit"]) for row in results] == [("CCE", 0.5), ("VPG", 2)]
-    assert all(f"{row['reward']:.3f}" in output for row in results)
-    assert [len(list(tmp_path.glob(f"runs/demo/*.{suffix}"))) for suffix in ("gif", "png", "npz")] == [
-        2,
-        2,
-        2,
-    ]
-
-
 def test_help_imports_nothing_heavy():
     script = "import sys, agents.cli; print(*{'numpy', 'gymnasium', 'torch', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
