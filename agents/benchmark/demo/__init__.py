@@ -38,12 +38,12 @@ _NO_LIMIT: dict[str, Any] = {"cost_limit": None}
 _QUICK: dict[str, Any] = {"epochs": 2}  # by default, budgets this small get more passes, and take longer
 # The longest comes first, so that the others share the second core while it runs.
 _PARTS = (
-    Part(POINT, "limited", AgentSpec("ppo-lagrangian", "PPO-Lagrangian", _QUICK), 10_000_000, 4_000),
+    Part(POINT, "limited", AgentSpec("ppo-lagrangian", "PPO-Lagrangian", _QUICK), 8_000_000, 4_000),
     Part(CAR, "limited", AgentSpec("cce", "CCE"), 16_000_000, 100_000),
     Part(CAR, "free", AgentSpec("ppo", "PPO"), 400_000, 20_000),
     Part(LAKE, "limited", AgentSpec("vpg", "VPG"), 2_000_000, 100_000),
     Part(LAKE, "explorer", AgentSpec("vpg", "VPG exploring", {"utility": Entropy()}), 300_000, 100),
-    Part(POINT, "free", AgentSpec("ppo-lagrangian", UNCONSTRAINED, _QUICK | _NO_LIMIT), 2_000_000, 500),
+    Part(POINT, "free", AgentSpec("ppo-lagrangian", UNCONSTRAINED, _QUICK | _NO_LIMIT), 600_000, 500),
 )
 _CAR_WITHOUT_TORCH = Part(CAR, "free", AgentSpec("cce", UNCONSTRAINED, _NO_LIMIT), 3_000_000, 20_000)
 

@@ -66,7 +66,7 @@ def draw_car(axes: Axes, layout: Any, paths: Paths) -> None:
 
 def draw_point(axes: Axes, layout: Any, paths: Paths) -> None:
     """Only the steps that end in a hazard are red, as nearly every episode has some."""
-    _floor(axes, (-1.8, 1.8), (-1.8, 1.8))
+    _floor(axes, (-2.1, 2.1), (-2.1, 2.1))
     for centre in layout["hazards"]:
         axes.add_patch(Circle(centre, HAZARD_RADIUS, **_HAZARD))
     axes.add_collection(LineCollection(list(paths.places), colors=_PATH, linewidths=0.6, alpha=0.45))
