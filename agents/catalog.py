@@ -33,12 +33,12 @@ def _subclasses(base: type[Agent]) -> Iterator[type[Agent]]:
 
 
 def _users_classes() -> dict[str, type[Agent]]:
-    """Every imported subclass of :class:`Agent` with a ``name`` of its own. Of namesakes, the later counts."""
+    """Every imported subclass of :class:`Agent` with a ``name`` of its own. Of two, the later counts."""
     return {cls.name: cls for cls in _subclasses(Agent) if "name" in vars(cls) and cls.name not in AGENTS}
 
 
 def agent_class(name: str) -> type[Agent]:
-    """The class of one of our names in any letter case, of an imported class's ``name``, or at ``module:Class``.
+    """The class for one of our names in any letter case, an imported class's ``name``, or ``module:Class``.
 
     The module may lie in the working folder.
     """

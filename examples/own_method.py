@@ -3,7 +3,7 @@
 From this folder it works wherever one of our agents does:
 
     safe-envs train own_method:Augmented CarNavigation-v0 --set penalty=3
-    safe-envs benchmark --agent own_method:Augmented --agent ppo-lagrangian --task CarNavigation-v0 --timesteps 1e6
+    safe-envs benchmark --agent own_method:Augmented --task CarNavigation-v0 --timesteps 1e6
 """
 
 from dataclasses import dataclass

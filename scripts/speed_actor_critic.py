@@ -36,7 +36,8 @@ def rate(agent: Any, steps: float, clock: Callable[[], float]) -> float:
 def one_core() -> None:
     with threadpool_limits(1):
         ours = rate(PPOLagrangian(TASK, seed=0, validation=0), 6e6, time.process_time)
-        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
         peer = ppo_steps_per_second(TASK)
     print(f"One core: {ours:,.0f} steps/s, {ours / peer:.0f} times SB3's {peer:,.0f}, in {megabytes:.0f} MB")
 
@@ -45,7 +46,9 @@ def two_cores() -> None:
     rates = []
     for threads in (1, 2):
         with threadpool_limits(threads):
-            rates.append(rate(PPOLagrangian(TASK, seed=0, validation=0, batch_steps=15_360), 1e6, time.perf_counter))
+            rates.append(
+                rate(PPOLagrangian(TASK, seed=0, validation=0, batch_steps=15_360), 1e6, time.perf_counter)
+            )
     print(f"A second core: {rates[1] / rates[0]:.2f} times one")
 
 

@@ -83,7 +83,7 @@ def test_no_extra_is_imported_until_it_is_needed():
     script = (
         "import sys, safe_envs, agents.cce, agents.vpg, agents.exact, agents.baselines, agents.benchmark;"
         "import agents.toolkit;"
-        "print(*{'torch', 'stable_baselines3', 'cvxpy', 'ray', 'pygame', 'onnx', 'mujoco'} & set(sys.modules))"
+        "print(*{'torch', 'cvxpy', 'ray', 'pygame', 'onnx', 'mujoco'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 

@@ -61,3 +61,11 @@ def test_a_run_folder_of_format_1_that_was_stopped_midway_finishes(tmp_path):
     agent, expected = agents.load(run), RESUMED["run-midway"]
     assert (stop.value.code, agent.num_timesteps) == (0, expected["timesteps"])
     assert [row["reward"] for row in agent.history[3:]] == pytest.approx(expected["rewards"], abs=0.02)
+
+
+def test_the_agent_that_the_first_manual_showed_how_to_write_trains_and_now_loads(tmp_path):
+    namespace = {"__name__": "first_manual"}
+    exec((V1 / "own_agent.py.txt").read_text(), namespace)
+    agent = namespace["Guesser"]("CostlyFrozenLake-v0", seed=0).learn(total_episodes=100)
+    agent.save(tmp_path / "agent.npz")
+    assert agents.load(tmp_path).learn(total_episodes=100).num_episodes > agent.num_episodes

@@ -66,7 +66,7 @@ class Minibatch:
 
     @cached_property
     def kl(self) -> np.ndarray:
-        """(samples,): in each step's state, the KL divergence of the present policy from the one that acted."""
+        """(samples,): in each state, the KL divergence of the present policy from the one that acted."""
         return kernels.divergences(self._new, self._actor.network.extra, self._old, self._batch.log_std)
 
     def backward(self, slopes: Slopes, entropy: float) -> None:

@@ -49,10 +49,10 @@ class Excess:
 
 
 class CostEstimator(Stateful):
-    """An episode's expected cost is the mean cost of a step times the mean length (the renewal-reward theorem).
+    """An episode's expected cost is the mean cost of a step times the mean length.
 
-    That needs no episode to end, so a long one does not delay the multiplier. Recent whole episodes give the
-    length, the deviation and the pivot of a CVaR.
+    That is the renewal-reward theorem. It needs no episode to end, so a long one does not delay the
+    multiplier. Recent whole episodes give the length, the deviation and the pivot of a CVaR.
     """
 
     saved = ("_least",)
@@ -95,7 +95,7 @@ class CostEstimator(Stateful):
         ]
 
     def step_costs(self, segment: Segment) -> list[np.ndarray]:
-        """(T, N) for each limit: costs whose sum over an episode is its term, less the term of a total of 0."""
+        """(T, N) for each limit: costs whose sum over an episode is its term, less that of a total of 0."""
         gamma = self._problem.cost_gamma
         discounts = 1 if gamma == 1 else gamma ** segment.time[:-1]
         return [

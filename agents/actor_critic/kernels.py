@@ -1,4 +1,4 @@
-"""The compiled loops between the matrix products. Arrays are float32, a row for each sample, changed in place."""
+"""The compiled loops between the matrix products. Arrays are float32, with a row for each sample."""
 
 import math
 
@@ -15,7 +15,7 @@ _IMPOSSIBLE = np.float32(-1e4)
 def standardise(
     features: np.ndarray, shift: np.ndarray, scale: np.ndarray, clip: np.float32, inputs: np.ndarray
 ) -> None:
-    """Write ``(features - shift) * scale``, within plus or minus ``clip``, to the first columns of ``inputs``."""
+    """Write ``(features - shift) * scale``, within ``clip`` of 0, to the first columns of ``inputs``."""
     for i in range(features.shape[0]):
         for j in range(features.shape[1]):
             value = np.float32((features[i, j] - shift[j]) * scale[j])
@@ -34,7 +34,7 @@ def add_bias(values: np.ndarray, bias: np.ndarray, least: np.float32) -> None:
 
 @compiled
 def through_activation(gradient: np.ndarray, outputs: np.ndarray, relu: bool, total: np.ndarray) -> None:
-    """Take ``gradient`` back through a ReLU or a tanh that gave ``outputs``, and sum its rows in ``total``."""
+    """Take ``gradient`` back through a ReLU or a tanh that gave ``outputs``, summing its rows in ``total``."""
     total[:] = 0
     for i in range(gradient.shape[0]):
         for j in range(gradient.shape[1]):

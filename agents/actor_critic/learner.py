@@ -52,10 +52,10 @@ def _side_by_side(first: Callable[[], Any], second: Callable[[], Any], threads: 
 
 
 class ActorCriticLearner(Learner):
-    """An on-policy actor-critic with a critic for each limit. A method is :meth:`surrogate` and its multipliers.
+    """An on-policy actor-critic. A method supplies :meth:`update_multipliers` and :meth:`surrogate`.
 
-    The *signals* are the reward and then each limit's step cost. Besides the observation, the critic reads the
-    time and the episode's totals so far, on which a total up to a time limit depends.
+    The *signals* are the reward and then each limit's step cost. Besides the observation, the critic reads
+    the time and the episode's totals so far, on which a total up to a time limit depends.
 
     Attributes:
         settings: The agent's.
@@ -83,8 +83,8 @@ class ActorCriticLearner(Learner):
         self._most_steps = MAX_BATCH_NUMBERS // features
         if (settings.batch_steps or 64) > self._most_steps:
             raise ValueError(
-                f"A batch of {settings.batch_steps or 64:,} steps with {features:,} features each is past the "
-                f"limit of {MAX_BATCH_NUMBERS:,} numbers. Lower batch_steps, or use smaller observations."
+                f"A batch of {settings.batch_steps or 64:,} steps with {features:,} features each is past "
+                f"the limit of {MAX_BATCH_NUMBERS:,} numbers. Lower batch_steps, or use smaller observations."
             )
         if sum(MLPLayout([features, *w]).size for w in (settings.hidden, critic_widths)) > MAX_PARAMETERS:
             raise ValueError(
@@ -245,7 +245,7 @@ class ActorCriticLearner(Learner):
     def advantages(
         self, segment: Segment, signals: np.ndarray, values: np.ndarray, progress: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The advantages and the returns, (T, N, signals), from ``signals`` and ``values``, (T + 1, N, signals).
+        """The advantages and the returns, shaped like ``signals``, (T, N, signals). ``values`` has T + 1.
 
         Nothing follows an episode's end, however it came: the task is the total up to the time limit. Where
         the collector cut an episode, its last step only lends its value to the steps before.
@@ -269,7 +269,7 @@ class ActorCriticLearner(Learner):
         return np.ascontiguousarray(advantages / safe_divisor(self._advantage_sizes))
 
     def improve(self, batch: Batch, minibatches: list[np.ndarray], progress: float) -> float:
-        """A step of Adam for each array of rows in ``minibatches``. Returns the last one's mean KL divergence."""
+        """A step of Adam for each array of rows in ``minibatches``. Returns the last one's mean KL."""
         share, settings = self.step_share(progress), self.settings
         entropy = (
             share * self.schedule.entropy - self.problem.deterministic * settings.sharpening * progress**2

@@ -30,7 +30,9 @@ class P3OSettings(ActorCriticSettings):
 class P3OLearner(ActorCriticLearner):
     """Minimises ``L_R + kappa * sum(max(0, L_C))`` over the limits, where, with ``r`` the likelihood ratio,
 
-    ``L_R = mean(-min(r A_R, clip(r) A_R))`` and ``L_C = mean(max(r A_C, clip(r) A_C)) + (1 - gamma) (J_C - d)``.
+    ``L_R = mean(-min(r A_R, clip(r) A_R))`` and
+    ``L_C = mean(max(r A_C, clip(r) A_C)) + (1 - gamma) (J_C - d)``.
+
     Our limits are on an episode's total, so one over its length stands for ``1 - gamma``.
     """
 

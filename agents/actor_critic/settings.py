@@ -106,7 +106,7 @@ class ActorCriticSettings(Settings):
 
 
 class Schedule(NamedTuple):
-    """The settings of one run, with none left open. ``horizon`` is an episode's steps, ``steps`` a segment's."""
+    """One run's settings, none left open. ``horizon`` is an episode's steps, and ``steps`` a segment's."""
 
     horizon: int
     num_envs: int

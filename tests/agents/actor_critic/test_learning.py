@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
 
 import agents
-from agents import FOCOPS, P3O, Chance, CVaR, PPOLagrangian, evaluate
+from agents import FOCOPS, P3O, Chance, CVaR, PPOLagrangian
 from agents.actor_critic import learner
 from tests.agents.baselines.tasks import bandit, throttle
 from tests.toys import fingerprint
@@ -131,6 +131,6 @@ def test_the_released_gains_count_in_deviations_of_an_episodes_cost():
 
 @pytest.mark.slow
 def test_it_trains_without_torch():
-    code = "import sys, agents; agents.PPOLagrangian('CarNavigation-v0').learn(3000); print('torch' in sys.modules)"
+    code = "import sys, agents; agents.P3O('CarLure-v0').learn(3000); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", code], text=True).strip() == "False"
     assert agents.baselines.PPOLagrangian is PPOLagrangian
