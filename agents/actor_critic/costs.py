@@ -121,6 +121,7 @@ class CostEstimator(Stateful):
             if isinstance(constraint, Chance):  # as it will be at the limit, however few events were seen
                 deviation[i] = np.sqrt(constraint.limit * (1 - constraint.limit))
         # A wide margin on a rare cost would aim below what any policy can reach.
+        self._least = np.minimum(self._least, problem.limits)  # a loaded agent's limit may be new
         reachable = self._least + _LEAST_HEADROOM * (problem.limits - self._least)
         aim = np.maximum(plan.aim(problem.limits, deviation, progress), reachable)
         amount = estimate - aim

@@ -34,7 +34,7 @@ def add_bias(values: np.ndarray, bias: np.ndarray, least: np.float32) -> None:
 
 @compiled
 def through_activation(gradient: np.ndarray, outputs: np.ndarray, relu: bool, total: np.ndarray) -> None:
-    """Take ``gradient`` back through a ReLU or a tanh that gave ``outputs``, summing its rows in ``total``."""
+    """Take ``gradient`` back through the ReLU or tanh that gave ``outputs``; sum its rows in ``total``."""
     total[:] = 0
     for i in range(gradient.shape[0]):
         for j in range(gradient.shape[1]):
