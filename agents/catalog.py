@@ -76,6 +76,12 @@ def load(path: PathLike, env: EnvLike | None = None, **given: Any) -> Any:
     To learn on, give back what no file can hold: ``env=`` if it was not made from an id, and any function
     of your own as ``objective=``, ``constraints=``, ``utility=`` or ``features=``.
 
+    To go on under other terms, give ``cost_limit=``, ``constraints=`` or ``safety=``; the agent then has no
+    validation and no certificate. ``workers=`` and ``ray_address=`` are never saved.
+
+    Returns:
+        The agent, of the class that was saved.
+
     Raises:
         SavedFileError: The file is damaged, too large, or from a newer release.
     """

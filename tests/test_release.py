@@ -11,7 +11,7 @@ import agents
 from agents.cli import main
 from tests.surface import surface
 
-V1 = Path(__file__).parent / "fixtures" / "v1"
+V1, V2 = (Path(__file__).parent / "fixtures" / version for version in ("v1", "v2"))
 ACTIONS, RESUMED = (json.loads((V1 / name).read_text()) for name in ("actions.json", "resumed.json"))
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 
@@ -69,3 +69,17 @@ def test_the_agent_that_the_first_manual_showed_how_to_write_trains_and_now_load
     agent = namespace["Guesser"]("CostlyFrozenLake-v0", seed=0).learn(total_episodes=100)
     agent.save(tmp_path / "agent.npz")
     assert agents.load(tmp_path).learn(total_episodes=100).num_episodes > agent.num_episodes
+
+
+@pytest.mark.parametrize("name", ["cce", "ppo-lagrangian", "vpg"])
+def test_a_file_of_format_2_acts_as_it_did_and_resumes(name):
+    expected = json.loads((V2 / "actions.json").read_text())[name]
+    agent = agents.load(V2 / f"{name}.npz")
+    actions = agent.predict(np.array(expected["observations"]), deterministic=True)[0]
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    assert agent.num_timesteps == expected["timesteps"] < agent.resume().num_timesteps
+
+
+def test_a_certificate_of_format_1_holds_for_its_policy_and_no_other():
+    assert agents.verify(V1 / "certificate.json", agents.load(V1 / "vpg.npz"))
+    assert not agents.verify(V1 / "certificate.json", agents.load(V2 / "vpg.npz"))
