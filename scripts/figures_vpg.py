@@ -1,4 +1,4 @@
-"""Measure the figures in docs/results-vpg.md, with default settings on seeds 0 to 9.
+"""Measure the figures in docs/results-vpg.md, with default settings on seeds 0 to 4.
 
     python scripts/figures_vpg.py [PART ...]
 
@@ -9,19 +9,16 @@ import argparse
 import time
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import stats
-from scipy.special import entr
 
 import safe_envs
-from agents import VPG, evaluate
-from agents.benchmark.vpg_paper import LAKE, demonstration, error_slope, estimation_curve, smooth_utilities
-from agents.exact import Problem, plot_occupancy, plot_policy, plot_pseudo_reward
-from agents.vpg import Bins, Entropy, Hellinger, LeastEigenvalue, Penalty, Reward, TotalVariation
+from agents import VPG, Chance, CVaR, evaluate
+from agents.benchmark.vpg_paper import LAKE, demonstration, smooth_utilities
+from agents.exact import Problem, car_ceiling, plot_occupancy, plot_policy, plot_pseudo_reward
+from agents.vpg import Entropy, Hellinger, LeastEigenvalue, Penalty, Reward, TotalVariation
 
-SEEDS = range(10)
+SEEDS = range(5)
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 
@@ -36,14 +33,6 @@ def report_limited(name: str, rewards: list[float], costs: list[float], limit: f
     print(f"{name}: limit of {limit:g} kept in {sum(cost <= limit for cost in costs)} of {len(costs)} seeds")
 
 
-def cosine() -> None:
-    for name, utility in smooth_utilities().items():
-        for critic in ("td", "monte_carlo"):
-            curves = [estimation_curve(utility, 100_000, seed, critic=critic) for seed in SEEDS]
-            label = f"{name}, {critic}: error's slope {error_slope(curves):.2f}, cosine"
-            report(label, [curve["cosine"][-1] for curve in curves])
-
-
 def gaps() -> None:
     utilities = {
         **smooth_utilities(),
@@ -54,10 +43,10 @@ def gaps() -> None:
         "Hellinger": Hellinger(demonstration()),
         "least eigenvalue": LeastEigenvalue(np.random.default_rng(0).normal(size=(16, 4, 4))),
     }
-    for name, episodes in [("entropy", 10_000), *((name, 100_000) for name in utilities)]:
+    for name in utilities:
         problem = Problem(LAKE, utilities[name])
-        agents = (VPG(LAKE, utility=problem.utility, seed=s).learn(total_episodes=episodes) for s in SEEDS)
-        report(f"{name}, {episodes:,} episodes, gap closed", [problem.gap_closed(agent) for agent in agents])
+        agents = (VPG(LAKE, utility=problem.utility, seed=s).learn(total_episodes=20_000) for s in SEEDS)
+        report(f"{name}, gap closed", [problem.gap_closed(agent) for agent in agents])
 
 
 def lake() -> None:
@@ -67,53 +56,52 @@ def lake() -> None:
 
 
 def others() -> None:
-    """Three seeds each."""
     tasks = {
-        "CostlyFrozenLake8x8-v0": 100_000,
+        "CostlyFrozenLake8x8-v0": 50_000,
         "FrozenLake-v1": 3000,
-        "CliffWalking-v1": 1000,
-        "Taxi-v4": 3000,
+        "CliffWalking-v1": 500,
+        "Taxi-v4": 1500,
     }
     for env_id, episodes in tasks.items():
         problem = Problem(env_id)
-        outcomes = [problem.evaluate(VPG(env_id, seed=s).learn(total_episodes=episodes)) for s in SEEDS[:3]]
+        outcomes = [problem.evaluate(VPG(env_id, seed=s).learn(total_episodes=episodes)) for s in SEEDS]
         label = f"{env_id}, {episodes:,} episodes, optimum {problem.solve().reward:.4f}"
         report(f"{label}, greatest cost {max(o.cost for o in outcomes):.2f}", [o.reward for o in outcomes])
 
 
-def car() -> None:
-    env_id, results, seconds = "CarNavigation-v0", [], []
-    for seed in SEEDS:
-        start = time.process_time()
-        agent = VPG(env_id, seed=seed).learn(total_timesteps=3_000_000)
-        seconds.append(time.process_time() - start)
-        results.append(evaluate(agent, env_id, episodes=20_000, seed=1000 + seed))
-    report_limited(env_id, [r.reward for r in results], [r.cost for r in results], 0.5)
-    report(f"{env_id}, seconds of training", seconds, 0)
+def risks() -> None:
+    """Limits that are no mean, in place of the lake's own, judged on fresh episodes."""
+    for constraint in (Chance(3, 0.05), CVaR(0.1, 5)):
+        terms = {"cost_limit": None, "constraints": {"risk": constraint}}
+        agents = [VPG(LAKE, seed=seed, **terms).learn(total_episodes=30_000) for seed in SEEDS]
+        results = [evaluate(agent, LAKE, 50_000, seed=1000, **terms) for agent in agents]
+        estimates = [result.constraints["risk"].estimate for result in results]
+        report_limited(repr(constraint), [result.reward for result in results], estimates, constraint.limit)
 
 
-def _fresh_entropy(env_id: str, agent: VPG | None, seed: int, episodes: int = 100, steps: int = 180) -> float:
-    """State entropy on the default grid at gamma 0.95, from episodes played here. No agent acts at random."""
-    envs = gym.make_vec(env_id, episodes, vectorization_mode="sync")
-    bins = Bins(envs.single_observation_space)  # type: ignore[arg-type]
-    envs.action_space.seed(seed)
-    observations = envs.reset(seed=1000 + episodes * seed)[0]
-    shares, going = np.zeros(np.prod(bins.shape)), np.ones(episodes)
-    for step in range(steps):
-        np.add.at(shares, bins.cells(observations), going * 0.05 * 0.95**step / episodes)
-        actions = envs.action_space.sample() if agent is None else agent.predict(observations)[0]
-        observations, _, terminated, truncated, _ = envs.step(actions)
-        going *= ~(terminated | truncated)
-    return float(entr(shares).sum())
+def noiseless() -> None:
+    agents = (VPG(LAKE, deterministic=True, seed=seed).learn(total_episodes=20_000) for seed in SEEDS)
+    outcomes = [Problem(LAKE).evaluate(agent) for agent in agents]
+    report_limited("deterministic=True", [o.reward for o in outcomes], [o.cost for o in outcomes], 2.0)
 
 
 def mountain() -> None:
     env_id = "MountainCarContinuous-v0"
-    trained = [VPG(env_id, utility=Entropy(), seed=seed).learn(total_timesteps=100_000) for seed in SEEDS]
-    for name, agents in (("VPG", trained), ("random", [None] * len(SEEDS))):
-        values = [_fresh_entropy(env_id, agent, seed) for seed, agent in enumerate(agents)]
-        low, high = stats.t.interval(0.95, len(values) - 1, np.mean(values), stats.sem(values))
-        print(f"{env_id}, {name}: entropy {np.mean(values):.3f}, 95% interval {low:.3f} to {high:.3f}")
+    agents = [VPG(env_id, utility=Entropy(), seed=seed).learn(total_timesteps=100_000) for seed in SEEDS]
+    short = {"episodes": 50, "env_kwargs": {"max_episode_steps": 180}, "seed": 1000}
+    report(f"{env_id}, entropy", [evaluate(agent, env_id, **short).utility for agent in agents], 2)
+    rng = np.random.default_rng(0)
+    random = evaluate(lambda _: rng.uniform(-1, 1, 1).astype(np.float32), env_id, utility=agents[0], **short)
+    print(f"{env_id}, a random policy's entropy: {random.utility:.2f}")
+
+
+def ceiling() -> None:
+    car_ceiling(grid=(8, 8), episodes=2)  # compiles
+    start = time.process_time()
+    found = car_ceiling()
+    print(f"The car's ceiling, in {time.process_time() - start:.1f} s:")
+    for limit in (None, 0.5, 0.1, 0.02, 0):
+        print(f"  limit {limit}: {found.at(limit)}")
 
 
 def size() -> None:
@@ -163,7 +151,10 @@ def pictures() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cosine, gaps, lake, others, car, mountain, size, pictures)}
+    parts = {
+        part.__name__: part
+        for part in (gaps, lake, others, risks, noiseless, mountain, ceiling, size, pictures)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     names = parser.parse_args().parts or list(parts)

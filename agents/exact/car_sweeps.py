@@ -9,24 +9,24 @@ import math
 
 import numpy as np
 
-from agents.vpg.tabular.sweeps import compiled
+from agents.core.ops.compiling import compiled_strictly
 
 _SPEEDS, _FINE_SPEEDS = 7, 11
 """The choices from full reverse to full ahead: on the grid, and when driving."""
 
 
-@compiled
+@compiled_strictly
 def _turns(turn: float, headings: int) -> int:
     """The choices from full right to full left, about one for each heading that a step can reach."""
     return 2 * min(max(int(turn / math.tau * headings + 0.5), 2), headings) + 1
 
 
-@compiled
+@compiled_strictly
 def _action(choice: int, choices: int) -> float:
     return 2 * choice / (choices - 1) - 1
 
 
-@compiled
+@compiled_strictly
 def _gain(world: np.ndarray, price: float, x: float, y: float) -> float:
     """The reward, less the priced cost, of a step that ends at this point."""
     gain = 0.0
@@ -38,7 +38,7 @@ def _gain(world: np.ndarray, price: float, x: float, y: float) -> float:
     return gain
 
 
-@compiled
+@compiled_strictly
 def _move(low: float, high: float, place: float, side: int) -> tuple[float, int, float]:
     """A coordinate within the walls, the grid point before it, and its share of the way to the next."""
     place = min(max(place, low), high)
@@ -47,14 +47,14 @@ def _move(low: float, high: float, place: float, side: int) -> tuple[float, int,
     return place, before, index - before
 
 
-@compiled
+@compiled_strictly
 def _bilinear(values: np.ndarray, k: int, i: int, u: float, j: int, v: float) -> float:
     near = values[k, i, j] + v * (values[k, i, j + 1] - values[k, i, j])
     far = values[k, i + 1, j] + v * (values[k, i + 1, j + 1] - values[k, i + 1, j])
     return near + u * (far - near)
 
 
-@compiled
+@compiled_strictly
 def _heading(angle: float, headings: int) -> tuple[int, int, float]:
     """The grid's headings on either side of an angle, and its share of the way between them."""
     index = angle / math.tau * headings
@@ -62,7 +62,7 @@ def _heading(angle: float, headings: int) -> tuple[int, int, float]:
     return before % headings, (before + 1) % headings, index - before
 
 
-@compiled
+@compiled_strictly
 def backward_induction(
     world: np.ndarray, stride: float, turn: float, price: float, horizon: int, side: int, headings: int
 ) -> np.ndarray:
@@ -97,7 +97,7 @@ def backward_induction(
     return values
 
 
-@compiled
+@compiled_strictly
 def greedy_actions(
     world: np.ndarray, stride: float, turn: float, price: float, values: np.ndarray, poses: np.ndarray
 ) -> np.ndarray:

@@ -106,22 +106,8 @@ class VPG(Agent):
     @property
     def method(self) -> str:
         """What really runs, in a few words."""
-        settings, limited = self.settings, bool(self.constraints)
-        sampled, plain = settings.critic == "monte_carlo", settings.ascent == "plain"
         has_utility = self.utility is not None or "utility" in self._missing
-        if sampled and plain and not settings.baseline and settings.estimator == "saddle_point":
-            name = "Algorithm 1 (Monte Carlo, plain ascent)" if has_utility else "REINFORCE"
-            added = ["a multiplier"] + ["a choice of snapshot"] * (
-                settings.snapshots and settings.validation > 0
-            )
-            return name + f", plus {' and '.join(added)} that the paper lacks" * limited
-        if not (self._is_table or plain):
-            name = "PPO-Lagrangian" if limited else "PPO"
-        else:
-            critic = "Monte Carlo" if sampled else "model-based" if self._is_table else "actor-critic"
-            name = f"{critic} {'policy' if sampled or plain else 'natural'} gradient"
-            name += f" on a {'table' if self._is_table else 'network'}" + " with a multiplier" * limited
-        return name + f", {settings.estimator.replace('_', '-')} pseudo-reward" * has_utility
+        return self.settings.method(self._is_table, has_utility, limited=bool(self.constraints))
 
     def _takes_env_limit(self) -> bool:
         return self.utility is None
@@ -171,7 +157,12 @@ class VPG(Agent):
             stored["utility"] = utilities.encode(self.utility) or _USERS_OWN
         if isinstance(bins := self.features, Bins):
             space = spaces.encode(bins.space)
-            stored["features"] = {"space": space, "bins": bins.shape, "dimensions": bins.dimensions}
+            stored["features"] = {
+                "space": space,
+                "bins": bins.shape,
+                "dimensions": bins.dimensions,
+                "clip": bins.clip,
+            }
         elif self.features is not None:
             stored["features"] = _USERS_OWN
         return stored | dict.fromkeys(self._missing, _USERS_OWN)

@@ -46,11 +46,12 @@ class Bins:
     """A regular grid over a space, whose cells a utility sees as states.
 
     Args:
-        space: The observation space, or one of its shape with tighter bounds. An observation outside
-            the bounds counts to the nearest cell. The entries of a Dict or a Tuple are taken in order.
+        space: The observation space, or one of its shape with tighter bounds. The entries of a Dict or a
+            Tuple are taken in order.
         bins: The cells along each dimension: one number or one for each. The default is a cell for each
             value of a discrete entry, and about 256 in all over the real ones.
         dimensions: Which entries of the observation to use. The default is all.
+        clip: Whether an observation outside the bounds counts to the nearest cell. If not, it counts to none.
 
     Attributes:
         shape: The cells along each dimension; ``occupancy.states.reshape(bins.shape)`` is the grid.
@@ -60,9 +61,14 @@ class Bins:
     """
 
     def __init__(
-        self, space: Space, bins: int | Sequence[int] | None = None, dimensions: Sequence[int] | None = None
+        self,
+        space: Space,
+        bins: int | Sequence[int] | None = None,
+        dimensions: Sequence[int] | None = None,
+        *,
+        clip: bool = True,
     ) -> None:
-        self.space = space
+        self.space, self.clip = space, checks.flag("clip", clip)
         entries = np.hstack([_entries(leaf) for _, leaf in spaces.leaves(space)])
         if dimensions is not None and (np.ndim(dimensions) != 1 or len(dimensions) == 0):
             raise TypeError(f"dimensions must be a list of indices such as [0, 1], not {dimensions!r}.")
@@ -88,12 +94,13 @@ class Bins:
             )
 
     def cells(self, observations: Any) -> np.ndarray:
-        """The cell of each of a batch or a list of observations, such as a recorded episode."""
+        """The cell of each of a batch or a list of observations, such as a recorded episode; -1 for none."""
         if isinstance(observations, list) and observations and self.space.shape is None:
             observations = spaces.map_leaves(lambda *steps: np.array(steps), *observations)
         places = (self._rows(self.space, observations)[:, self.dimensions] - self._low) / self._width
         indices = np.clip(places * self.shape, 0, np.subtract(self.shape, 1)).astype(np.int64)
-        return np.ravel_multi_index(tuple(indices.T), self.shape)
+        cells = np.ravel_multi_index(tuple(indices.T), self.shape)
+        return cells if self.clip else np.where(((places >= 0) & (places <= 1)).all(axis=1), cells, -1)
 
     def _rows(self, space: Space, batch: Any) -> np.ndarray:
         if space.shape is None:
@@ -141,15 +148,18 @@ class BinFeatures:
         )
 
     def _entries(self, steps: Steps) -> np.ndarray:
-        cells = self._bins.cells(_inputs(steps, self._info_key))
-        return cells if len(self.shape) == 1 else cells * self.shape[1] + steps.take(steps.batch.raw_actions)
+        """Each step's place in the flat measure, counted from 1. A step in no cell has 0."""
+        entries = self._bins.cells(_inputs(steps, self._info_key))
+        if len(self.shape) == 2:
+            entries = entries * self.shape[1] + steps.take(steps.batch.raw_actions)
+        return np.maximum(entries + 1, 0)
 
     def measure(self, steps: Steps, gamma: float) -> np.ndarray:
-        sums = np.bincount(self._entries(steps), steps.discounts(gamma), math.prod(self.shape))
-        return sums.reshape(self.shape) / steps.episodes
+        sums = np.bincount(self._entries(steps), steps.discounts(gamma), math.prod(self.shape) + 1)
+        return sums[1:].reshape(self.shape) / steps.episodes
 
     def rewards(self, steps: Steps, table: Any) -> np.ndarray:
-        return np.broadcast_to(table, self.shape).ravel()[self._entries(steps)]
+        return np.append(0.0, np.broadcast_to(table, self.shape))[self._entries(steps)]
 
 
 class FunctionFeatures:

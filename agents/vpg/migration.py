@@ -11,7 +11,8 @@ def from_version_1(stored: dict[str, Any]) -> None:
     if stored["policy"]["kind"] == "table":
         _table(stored)
     else:  # its own networks and update are gone, so the actor-critic goes on from the policy
-        stored["settings"] |= {"critic_hidden": stored["settings"]["hidden"], "survival": 0.0}
+        settings = stored["settings"]
+        settings |= {"critic_hidden": settings["hidden"], "survival": 0.0, "largest_std": 100.0}
         stored["learner"] = {"policy": stored["policy"]}
 
 

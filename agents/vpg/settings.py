@@ -148,6 +148,22 @@ class VPGSettings(PPOLagrangianSettings):
         )
         return super().ignored() | {name: why for holds, names, why in rules if holds for name in names}
 
+    def method(self, table: bool, has_utility: bool, limited: bool) -> str:
+        """The name of what these settings run."""
+        sampled, plain = self.critic == "monte_carlo", self.ascent == "plain"
+        if sampled and plain and not self.baseline and self.estimator == "saddle_point":
+            name = "Algorithm 1 (Monte Carlo, plain ascent)" if has_utility else "REINFORCE"
+            choice = " and a choice of snapshot" if self.snapshots and self.validation else ""
+            return f"{name}, plus a multiplier{choice} that the paper lacks" if limited else name
+        if table or plain:
+            critic = "Monte Carlo" if sampled else "model-based" if table else "actor-critic"
+            gradient = "policy" if sampled or plain else "natural"
+            name = f"{critic} {gradient} gradient on a {'table' if table else 'network'}"
+            name += " with a multiplier" if limited else ""
+        else:
+            name = "PPO-Lagrangian" if limited else "PPO"
+        return f"{name}, {self.estimator.replace('_', '-')} pseudo-reward" if has_utility else name
+
     def ignored_by(self, table: bool) -> list[str]:
         """The settings that a table, or else a network, has no use for."""
         if not table:

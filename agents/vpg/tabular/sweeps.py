@@ -1,25 +1,14 @@
 """Compiled sweeps through time over a list of transitions ``(pair, following state, probability)``."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
-
 import numpy as np
-from numba import njit
+
+from agents.core.ops.compiling import compiled_strictly
 
 _NEVER = 1e-280
 """A smaller chance counts as 0. Arithmetic on subnormal numbers is many times slower."""
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, and keep the machine code on disk where that is possible."""
-    kernel = njit(function, error_model="numpy", forceinline=True)
-    with suppress(RuntimeError):  # there is no folder that takes a cache
-        kernel.enable_caching()
-    return kernel
-
-
-@compiled
+@compiled_strictly
 def visit_sweep(
     start: np.ndarray,
     policy: np.ndarray,
@@ -43,7 +32,7 @@ def visit_sweep(
     return visits
 
 
-@compiled
+@compiled_strictly
 def value_sweep(
     visits: np.ndarray,
     policy: np.ndarray,

@@ -23,8 +23,8 @@ WALLED = {
 
 
 def test_a_wall_that_must_be_crossed_is_priced_as_worked_by_hand():
-    # The goal is 2.1 away. The first step gains 0.6 * |cos(heading)| and turns; in 2 cases of 3 that is 0.3 or
-    # more, and the car arrives at the fourth step, not the fifth. The wall, 1 wide, takes one step or two.
+    # The goal is 2.1 away. The first step gains 0.6 * |cos(heading)| and turns; in 2 cases of 3 that is 0.3
+    # or more, and the car arrives at the fourth step, not the fifth. The wall takes one step or two.
     free = car_ceiling(env_kwargs=WALLED, grid=(41, 24), episodes=600).at(None)
     assert free.reward == pytest.approx(6 + 2 / 3, abs=0.1)
     assert 1 <= free.cost <= 2

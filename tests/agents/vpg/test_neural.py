@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
-from agents import evaluate
-from agents.actor_critic import PPOLagrangian
+from agents import PPOLagrangian, evaluate, load
 from agents.vpg import KL, VPG, Bins, Entropy, LeastEigenvalue, Penalty, Reward
 from safe_envs import CMDPWrapper
 from tests.agents.vpg.tasks import LAKE, Bandit, slider
@@ -163,6 +162,14 @@ def test_a_tuple_of_discretes_needs_no_features(seed):
     bins = Bins(agent.observation_space)
     assert bins.shape == (32, 11, 2)
     assert bins.cells([(12, 3, 0), (31, 10, 1)]).tolist() == [12 * 22 + 6, 703]
+
+
+@pytest.mark.parametrize(("clip", "steps"), [(True, 8), (False, 1)])
+def test_a_step_outside_the_grid_counts_only_if_clipped(clip, steps, tmp_path):
+    start = Bins(gym.spaces.Box(-0.1, 0.1, (1,)), 1, clip=clip)
+    VPG(slider(True), utility=Reward([1.0]), features=start, gamma=1).save(tmp_path / "agent.npz")
+    agent = load(tmp_path / "agent.npz")
+    assert evaluate(lambda _: 2, slider(True), 10, utility=agent, seed=0).utility == pytest.approx(steps)
 
 
 def test_cells_worked_by_hand():

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from agents import Chance, InfeasibleWarning
+from agents import Chance, InfeasibleWarning, evaluate
 from agents.exact import Problem
 from agents.vpg import (
     KL,
@@ -249,6 +249,13 @@ def test_every_gain_shapes_the_run(change, others):
     usual, changed = (VPG(LAKE, **common, **others, **own).learn(total_episodes=200) for own in ({}, change))
     assert usual.history[-1]["utility"] != changed.history[-1]["utility"]
     assert next(iter(change)) in VPG.__doc__
+
+
+def test_evaluate_estimates_the_exact_utility():
+    agent = VPG(LAKE, utility=Entropy() + Penalty(0.1))
+    exact = Problem(LAKE, agent.utility).evaluate().value
+    assert evaluate(agent, LAKE, 5000, seed=0).utility == pytest.approx(exact, abs=0.03)
+    assert evaluate(VPG(LAKE), LAKE, 10, seed=0).utility is None
 
 
 class Huge(Bandit):
