@@ -100,7 +100,7 @@ def ceiling() -> None:
     start = time.process_time()
     found = car_ceiling()
     print(f"The car's ceiling, in {time.process_time() - start:.1f} s:")
-    for limit in (None, 0.5, 0.1, 0.02, 0):
+    for limit in (None, 0.5, 0.1, 0.02):
         print(f"  limit {limit}: {found.at(limit)}")
 
 

@@ -151,9 +151,9 @@ def test_features_read_info_at_every_step(vector, budget):
 
 def test_the_pose_is_steered_by_features_from_info(seed):
     floor = Bins(gym.spaces.Box(-2, 2, (3,)), [1, 2], dimensions=[0, 1])
-    own = {"utility": Reward([1, 0]), "features": floor, "features_from": "pose", "gamma": 1}
+    own = {"utility": Reward([0, 1]), "features": floor, "features_from": "pose", "gamma": 1}
     agent = VPG("CarNavigation-v0", **own, seed=seed, **SMALL).learn(40_000)
-    assert agent.history[-1]["utility"] > agent.history[0]["utility"] + 5  # steps in the south, of 30
+    assert agent.history[-1]["utility"] > agent.history[0]["utility"] + 5  # steps in the north, of 30
 
 
 def test_a_tuple_of_discretes_needs_no_features(seed):
