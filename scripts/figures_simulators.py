@@ -50,7 +50,7 @@ def _judge(policy: Any, env: Any, limits: dict[str, Any], days: int, seed: int) 
 
 
 def tune_rule(name: str, days: int) -> None:
-    """The example's rule has the settings with the most reward of those that keep the limit here."""
+    """Print the reward and the share of bad days for each of the rule's settings."""
     env, rule, limits = _load(name)
     grid = CASES[name].grid
     for values in itertools.product(*grid.values()):
