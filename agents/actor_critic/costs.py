@@ -12,6 +12,9 @@ from agents.core.problem import Problem
 from agents.core.rollout.segments import Segment
 
 _LEAST_HEADROOM = 0.25
+_RARE = 0.1
+"""A cost is rare if no more than this share of episodes pay above the least."""
+_EVENTS_CARRIED = 4
 _EPISODES_KEPT = 64
 _EVENTS_KEPT = 8
 """The statistics of a limit on a rare event rest on episodes enough to hold so many."""
@@ -55,7 +58,7 @@ class CostEstimator(Stateful):
     multiplier. Recent whole episodes give the length, the deviation and the pivot of a CVaR.
     """
 
-    saved = ("_least",)
+    saved = ("_least", "_carried")
     resizable = ("_episodes", "_lengths")
 
     def __init__(self, problem: Problem) -> None:
@@ -65,7 +68,7 @@ class CostEstimator(Stateful):
         shares = [c.limit if isinstance(c, Chance) else getattr(c, "tail", 1) for c in self._constraints]
         self._kept = max(_EPISODES_KEPT, int(_EVENTS_KEPT / max(min(shares, default=1), 1e-3)))
         self._episodes, self._lengths = np.zeros((0, 1 + len(problem.cost_keys))), np.zeros(0)
-        self._least = problem.limits
+        self._least, self._carried = problem.limits, np.zeros(len(shares))
 
     def observe(self, segment: Segment) -> None:
         """Take in the episodes that ended."""
@@ -112,9 +115,12 @@ class CostEstimator(Stateful):
         length = self._lengths[-recent:].mean() if ended else problem.horizon
         at_zero = np.array(self.terms(np.zeros((1, self._episodes.shape[1])))).ravel()
         estimate, deviation = at_zero + length * costs, np.zeros(len(costs))
+        rare_event = np.zeros(len(costs))
         if ended and len(costs):
             terms = np.array(self.terms(self._episodes))
             deviation, self._least = terms.std(axis=1), np.minimum(self._least, terms.min(axis=1))
+            above = terms - self._least[:, None]
+            rare_event = above.max(axis=1) * (np.count_nonzero(above, axis=1) <= _RARE * ended)
             if not segment.stationary:
                 estimate = terms[:, -max(len(segment.lengths), segment.active.shape[1]) :].mean(axis=1)
         for i, constraint in enumerate(self._constraints):
@@ -124,7 +130,11 @@ class CostEstimator(Stateful):
         self._least = np.minimum(self._least, problem.limits)  # a loaded agent's limit may be new
         reachable = self._least + _LEAST_HEADROOM * (problem.limits - self._least)
         aim = np.maximum(plan.aim(problem.limits, deviation, progress), reachable)
-        amount = estimate - aim
+        # One rare event puts a batch far past the bound on the error, and so would count for too little.
+        # What is past it carries over to the next batches: the multiplier then rests on many episodes.
+        amount = estimate - aim + self._carried
+        most = _EVENTS_CARRIED * rare_event * length / np.count_nonzero(segment.active)
+        self._carried = np.clip(amount - (aim - self._least), 0, most)
         return Excess(amount, deviation, aim - self._least, amount / length / safe_divisor(advantage_sizes))
 
     def summary(self, segment: Segment) -> dict[str, float]:

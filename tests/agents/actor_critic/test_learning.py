@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -134,3 +135,17 @@ def test_it_trains_without_torch():
     code = "import sys, agents; agents.P3O('CarLure-v0').learn(3000); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", code], text=True).strip() == "False"
     assert agents.baselines.PPOLagrangian is PPOLagrangian
+
+
+def test_a_rare_event_counts_in_full_though_one_batchs_error_is_bounded():
+    """One event in every 64 episodes, in batches of 16, is over a limit of 1%: the errors must say so."""
+    limits = {"cost_limit": None, "constraints": {"risk": Chance(0, 0.01)}}
+    inner = PPOLagrangian(bandit, num_envs=16, batch_steps=16, seed=0, **limits)._ready_learner()
+    inner.begin(plan := agents.toolkit.Plan(1000, 0, 1000))
+    played, errors = inner._collect(plan)[0], []
+    for batch in range(40):
+        episodes = np.zeros((16, 2))
+        episodes[0, 1] = batch % 4 == 0
+        inner._costs.observe(segment := replace(played, episodes=episodes))
+        errors += [inner._costs.excess(segment, episodes.mean(axis=0)[1:], np.ones(1), plan, 0).relative]
+    assert np.mean(errors) > 0.4
