@@ -47,6 +47,7 @@ LEGACY = variants(
         for off in STEP_RULES
     },
     none={"update": "pairs"},
+    paired_elites={},
 )
 PARTS = {
     "cars": [Group(CARS, DEFAULT, 24e6, 10)],

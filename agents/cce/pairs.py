@@ -77,7 +77,7 @@ class PairedSearch(Gaussian, ABC):
         self._mean_squares = moving_magnitude(self._mean_squares, observed, self._gains.scale_rate)
         estimates = differences / np.sqrt(safe_divisor(self._mean_squares))[:, None]
         if errors is None:
-            errors = np.zeros(0)
+            self.controls, errors = self._lifted(estimates[1:]), np.zeros(0)
             weights = self._weights(estimates[:1], errors)
         else:
             weights = self._weights(estimates, self._control(errors))
@@ -93,6 +93,10 @@ class PairedSearch(Gaussian, ABC):
 
     def _clipped(self, errors: np.ndarray) -> np.ndarray:
         return np.clip(errors, -self._gains.max_error, self._gains.max_error)
+
+    @abstractmethod
+    def _lifted(self, estimates: np.ndarray) -> np.ndarray:
+        """The controls, (limits,), under which these estimates of the constraints would not matter."""
 
     @abstractmethod
     def _control(self, errors: np.ndarray) -> np.ndarray:
@@ -117,6 +121,9 @@ class PairedElites(PairedSearch):
     control_name = "threshold"
     _integral_range = (-1.5, 1.0)  # the threshold then passes from nearly every sample to nearly none
 
+    def _lifted(self, estimates: np.ndarray) -> np.ndarray:
+        return np.abs(estimates).max(axis=1)
+
     def _control(self, errors: np.ndarray) -> np.ndarray:
         self.controls = 0.5 - self._controller.update(self._clipped(errors))
         return self.controls
@@ -136,6 +143,9 @@ class MirroredStrategies(PairedSearch):
 
     control_name = "multiplier"
     _integral_range = (-5.0, 4.0)
+
+    def _lifted(self, estimates: np.ndarray) -> np.ndarray:
+        return np.zeros(len(estimates))
 
     def _control(self, errors: np.ndarray) -> np.ndarray:
         multipliers = np.exp(self._controller.update(self._clipped(errors)))

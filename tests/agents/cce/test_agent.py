@@ -198,12 +198,12 @@ class Ledge(gym.Env):
 
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 def test_only_a_first_run_begins_by_ignoring_the_limit():
-    agent = CCE(gym.wrappers.TimeLimit(Ledge(), 4), cost_limit=0.5, hidden=[], step=0.01, seed=0)
-    first = [row["threshold"] for row in agent.learn(total_episodes=200).history]
-    second = [row["threshold"] for row in agent.learn(total_episodes=200).history[len(first) :]]
-    assert first[0] == first[1]
-    assert first[-1] < first[-2]
-    assert second[1] < second[0] < first[-1]
+    env = gym.wrappers.TimeLimit(Ledge(), 4)
+    agent = CCE(env, update="pairs", cost_limit=0.5, hidden=[], step=0.01, final_step=0.01, seed=0)
+    first = [row["multiplier"] > 0 for row in agent.learn(total_episodes=200).history]
+    second = [row["multiplier"] > 0 for row in agent.learn(total_episodes=200).history[len(first) :]]
+    assert first == [False] * 4 + [True] * 12
+    assert all(second)
 
 
 def test_the_population_fits_a_small_budget():
