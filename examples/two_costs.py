@@ -4,8 +4,7 @@ import argparse
 
 import gymnasium as gym
 
-from agents import CCE, evaluate
-from agents.actor_critic import PPOLagrangian
+from agents import CCE, PPOLagrangian, certify
 from safe_envs import CMDPWrapper
 
 STEPS = 100
@@ -24,9 +23,9 @@ def make_env() -> gym.Env:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--timesteps", type=float, default=400_000)
-    parser.add_argument("--episodes", type=int, default=1000, help="fresh episodes for each verdict")
+    parser.add_argument("--episodes", type=int, default=2000, help="the most fresh episodes for each verdict")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for agent in (CCE(make_env, seed=options.seed), PPOLagrangian(make_env, seed=options.seed)):
         agent.learn(options.timesteps, progress_bar=True)
-        print(f"{type(agent).__name__}\n{evaluate(agent, make_env, options.episodes, seed=1)}\n")
+        print(f"{type(agent).__name__}\n{certify(agent, make_env, max_episodes=options.episodes, seed=1)}\n")

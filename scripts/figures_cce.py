@@ -37,20 +37,19 @@ UNDONE = variants(
     evolution_strategies={"update": "pairs"},
     unpaired_elites={"preset": "paper", "hidden": (16, 16), "snapshots": True, "validation": 0.08},
     own_starts={"common_starts": False},
-    fixed_deviation_and_step={"final_deviation": 0.95, "final_step": 0.55},
+    fixed_deviation_and_step={"final_deviation": 0.95, "final_step": 0.7},
 )
 STEP_RULES = [rule for rule in RULES if rule != "variance"]
+AS_RELEASED = {"update": "pairs", "warmup": 0, "retreat": 0}
 LEGACY = variants(
-    all_five={"update": "pairs", "legacy_rules": STEP_RULES},
-    **{
-        f"no_{off}": {"update": "pairs", "legacy_rules": sorted(set(STEP_RULES) - {off})}
-        for off in STEP_RULES
-    },
-    none={"update": "pairs"},
-    paired_elites={},
+    all_five={**AS_RELEASED, "legacy_rules": STEP_RULES},
+    **{f"no_{off}": {**AS_RELEASED, "legacy_rules": sorted(set(STEP_RULES) - {off})} for off in STEP_RULES},
+    pairs={"update": "pairs"},
+    default={},
 )
 PARTS = {
     "cars": [Group(CARS, DEFAULT, 24e6, 10)],
+    "paper": [Group(CARS, variants(paper={"preset": "paper"}), 6e6, 5)],
     "classic": [
         Group(["SafeCartPole-v0"], DEFAULT, 2e6, 5, 2000),
         Group(["SafePendulum-v0"], DEFAULT, 6e6, 5, 2000),

@@ -61,6 +61,10 @@ class PairedSearch(Gaussian, ABC):
     ) -> None:
         """Move the mean by ``step`` times the weighted sum of the pairs' offsets.
 
+        The weights have the norm ``1 / sqrt(pairs)``, so that a step is no shorter where few pairs differ.
+        Where none differs in the objective and every aim is met, none has a weight: the cost alone would
+        lead to doing nothing.
+
         On a plateau, where no pair has a weight, the mean stays if it keeps its aims and the objective
         has ever varied, and otherwise takes a random step. If it is far over an aim whose value used to
         differ within pairs and no longer does, it shrinks towards zero, where actions are not saturated.
@@ -81,8 +85,11 @@ class PairedSearch(Gaussian, ABC):
             weights = self._weights(estimates[:1], errors)
         else:
             weights = self._weights(estimates, self._control(errors))
+        if not observed[0] and (errors < 0).all():
+            weights = np.zeros(pairs)
         if not weights.any() and (not self._mean_squares[0] or (errors > 0).any()):
-            weights = np.full(pairs, 1 / pairs)
+            weights = np.ones(pairs)
+        weights = weights / safe_divisor(np.linalg.norm(weights) * np.sqrt(pairs))
         blind = (observed == 0) & (self._mean_squares > 0)
         lost = len(errors) and (blind[1:] & (errors > self._gains.max_error)).any()
         self._pairs_alike = self._pairs_alike + pairs if lost else 0
@@ -138,7 +145,7 @@ class PairedElites(PairedSearch):
 class MirroredStrategies(PairedSearch):
     """Mirrored evolution strategies (Salimans et al., 2017) on ``objective - multipliers @ constraints``.
 
-    A multiplier is ``exp(integral + kp * error)``, in units of the paired differences. Steps have one length.
+    A multiplier is ``exp(integral + kp * error)``, in units of the paired differences.
     """
 
     control_name = "multiplier"
@@ -154,5 +161,4 @@ class MirroredStrategies(PairedSearch):
         return multipliers
 
     def _weights(self, estimates: np.ndarray, controls: np.ndarray) -> np.ndarray:
-        lagrangian = estimates[0] - controls @ estimates[1:]
-        return lagrangian / safe_divisor(np.linalg.norm(lagrangian) * np.sqrt(len(lagrangian)))
+        return estimates[0] - controls @ estimates[1:]

@@ -14,6 +14,11 @@ def asked(kind, gains=GAINS):
     return search, search.ask(4, 1.0)
 
 
+def step_towards(samples, elites):
+    """From a mean of zero: a weight of 1 / sqrt(4 * pairs with an elite) on each such pair."""
+    return samples[elites].sum(axis=0) / np.sqrt(4 * len(elites))
+
+
 # Four pairs. The differences are (4, 3, 2, 1) in the objective and (1, -1, -1, 1) in the cost.
 OBJECTIVE = np.array([4.0, 3, 2, 1, 0, 0, 0, 0])
 COST = np.array([[1.0, 0, 0, 1, 0, 1, 1, 0]])
@@ -30,19 +35,19 @@ COST = np.array([[1.0, 0, 0, 1, 0, 1, 1, 0]])
 def test_the_mean_moves_to_the_best_samples_within_the_threshold(error, elites):
     search, samples = asked(PairedElites)
     search.tell(OBJECTIVE, COST, np.array([error]), 0.5)
-    assert search.mean == pytest.approx(0.5 * samples[elites].mean(axis=0), abs=1e-6)
+    assert search.mean == pytest.approx(0.5 * step_towards(samples, elites), abs=1e-6)
 
 
 def test_with_too_few_within_the_threshold_the_safest_lead_whatever_they_earn():
     search, samples = asked(PairedElites)
     search.tell(OBJECTIVE, np.array([[9.0, 3, 0, 1, 0, 0, 0, 0]]), OVER, 1.0)
-    assert search.mean == pytest.approx(samples[[4, 5]].mean(axis=0), abs=1e-6)
+    assert search.mean == pytest.approx(step_towards(samples, [4, 5]), abs=1e-6)
 
 
 def test_with_no_errors_the_cost_does_not_steer():
     search, samples = asked(PairedElites)
     search.tell(OBJECTIVE, 100 * COST, None, 1.0)
-    assert search.mean == pytest.approx(samples[:2].mean(axis=0), abs=1e-6)
+    assert search.mean == pytest.approx(step_towards(samples, [0, 1]), abs=1e-6)
 
 
 def test_evolution_strategies_follow_the_gradient_of_the_lagrangian():
@@ -90,3 +95,14 @@ def test_it_retreats_once_a_missed_limit_has_long_shown_no_difference(kind):
         search.tell(OBJECTIVE, np.ones((1, 8)), errors, 0.5)
         halved.append(bool((search.mean == before / 2).all()))
     assert halved == [False] * 15 + [True, True, False]
+
+
+@pytest.mark.parametrize("kind", [PairedElites, MirroredStrategies])
+@pytest.mark.parametrize(("errors", "moves"), [(np.array([-0.01]), False), (OVER, True)])
+def test_where_the_objective_is_flat_only_a_missed_aim_lets_the_cost_steer(kind, errors, moves):
+    search, _ = asked(kind)
+    search.tell(OBJECTIVE, COST, errors, 0.5)
+    before = search.mean
+    search.ask(4, 1.0)
+    search.tell(np.zeros(8), COST, errors, 0.5)
+    assert (search.mean != before).any() == moves
