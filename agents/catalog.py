@@ -34,7 +34,8 @@ def _subclasses(base: type[Agent]) -> Iterator[type[Agent]]:
 
 def _users_classes() -> dict[str, type[Agent]]:
     """Every imported subclass of :class:`Agent` with a ``name`` of its own. Of two, the later counts."""
-    return {cls.name: cls for cls in _subclasses(Agent) if "name" in vars(cls) and cls.name not in AGENTS}
+    found = _subclasses(Agent)  # type: ignore[type-abstract]
+    return {cls.name: cls for cls in found if "name" in vars(cls) and cls.name not in AGENTS}
 
 
 def agent_class(name: str) -> type[Agent]:

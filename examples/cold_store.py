@@ -86,7 +86,7 @@ if __name__ == "__main__":
     for name, policy in (("thermostat", thermostat), ("agent", agent)):
         result = agents.evaluate(policy, ColdStore, options.days, constraints=LIMITS, seed=1)
         print(f"{name}: a bill of {-result.reward:.2f}, too warm on {result.share_over_limit:.2%} of days")
-    if agent.certificate.outcome != "certified":
+    if not (agent.certificate and agent.certificate.certified):
         raise SystemExit("There is no certificate, so nothing was exported. The guide says what to do next.")
 
     agent.export(options.out / "policy.onnx")

@@ -10,6 +10,7 @@ start are fixed, since over random starts a robot that stood still would cover t
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +20,8 @@ from matplotlib.patches import Circle
 from agents import VPG, certify, evaluate
 from agents.vpg import KL, Bins
 
-TASK, LAYOUT, LIMIT = "PointGoal1-v0", {"layout_seed": 0}, 25
+TASK, LIMIT = "PointGoal1-v0", 25
+LAYOUT: dict[str, Any] = {"layout_seed": 0}
 EDGE, CELLS = 1.5, 12
 
 
@@ -44,7 +46,7 @@ def main() -> None:
 
     floor = Bins(gym.spaces.Box(-EDGE, EDGE, (3,)), CELLS, dimensions=[0, 1], clip=False)  # of x, y, heading
     even = KL(np.full(CELLS**2, 1 / CELLS**2))
-    goal = {"utility": even, "features": floor, "features_from": "pose", "gamma": 1}
+    goal: dict[str, Any] = {"utility": even, "features": floor, "features_from": "pose", "gamma": 1}
     agent, random = (
         VPG(TASK, env_kwargs=LAYOUT, cost_limit=LIMIT, seed=arguments.seed, **goal) for _ in range(2)
     )
@@ -56,18 +58,20 @@ def main() -> None:
 
     figure = Figure(figsize=(9, 4.6), layout="constrained")
     axes = figure.subplots(1, 2)
-    layout = gym.make(TASK, **LAYOUT).unwrapped
-    layout.reset()
+    env = gym.make(TASK, **LAYOUT)
+    env.reset()
+    layout = env.get_wrapper_attr("layout")
     for ax, name, judged in zip(axes, ("Random (untrained)", "VPG"), (random, agent), strict=True):
         result = evaluate(judged, TASK, arguments.episodes, env_kwargs=LAYOUT, seed=3)
+        assert result.utility is not None
         summary = f"divergence {-result.utility:.2f}, cost {result.cost:.1f}"
         print(f"{name}: {summary}, limit {LIMIT}")
         x, y = positions(judged, arguments.episodes).reshape(-1, 2).T
         shares, xs, ys = np.histogram2d(x, y, 32, [(-2, 2)] * 2)
         image = ax.pcolormesh(xs, ys, shares.T / len(x) * 24**2, cmap="Blues", vmin=0, vmax=3)
-        for centre in layout.layout["hazards"]:
+        for centre in layout["hazards"]:
             ax.add_patch(Circle(centre, 0.2, fill=False, color="#c0392b"))
-        ax.plot(*layout.layout["pose"][:2], "*", color="orange", markeredgecolor="black", markersize=12)
+        ax.plot(*layout["pose"][:2], "*", color="orange", markeredgecolor="black", markersize=12)
         ax.plot(EDGE * np.array([-1, 1, 1, -1, -1]), EDGE * np.array([-1, -1, 1, 1, -1]), "k:")
         ax.set(title=f"{name}\n{summary}", aspect="equal", xticks=[], yticks=[])
     figure.colorbar(image, ax=axes, shrink=0.7, extend="max", label="Time spent (1 = an even share)")

@@ -7,7 +7,9 @@ positions are used: no action, and no reward.
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -28,7 +30,7 @@ def driver(observations: np.ndarray) -> np.ndarray:
     return np.stack([speed, np.clip(2 * error, -1, 1)], axis=-1).astype(np.float32)
 
 
-def record(policy, drives: int, seed: int) -> np.ndarray:
+def record(policy: Callable[[np.ndarray], np.ndarray], drives: int, seed: int) -> np.ndarray:
     """(drives, 30, 3): the pose after each step."""
     cars = gym.make_vec(TASK, drives)
     observations, poses = cars.reset(seed=seed)[0], []
@@ -49,7 +51,7 @@ def main() -> None:
 
     world = Bins(gym.spaces.Box(-2, 2, (3,)), 10, dimensions=[0, 1])  # of (x, y, heading)
     shown = KL(episodes=[world.cells(drive) for drive in record(driver, 300, seed=0)], smoothing=0.01)
-    goal = {"utility": shown, "features": world, "features_from": "pose", "gamma": 1}
+    goal: dict[str, Any] = {"utility": shown, "features": world, "features_from": "pose", "gamma": 1}
     agent = VPG(TASK, cost_limit=LIMIT, seed=arguments.seed, **goal)
     agent.learn(total_timesteps=arguments.timesteps, progress_bar=True)
 
@@ -58,9 +60,10 @@ def main() -> None:
     print(f"{agent.method}: {certificate.outcome} after {certificate.episodes} episodes")
 
     figure = Figure(figsize=(8, 5), layout="constrained")
-    layout = gym.make(TASK).unwrapped.layout
+    layout = gym.make(TASK).get_wrapper_attr("layout")
     for ax, name, judged in zip(figure.subplots(1, 2), ("Driver", "VPG"), (driver, agent), strict=True):
         result = evaluate(judged, TASK, arguments.episodes, cost_limit=LIMIT, utility=agent, seed=3)
+        assert result.utility is not None
         summary = f"divergence {-result.utility:.2f}, cost {result.cost:.2f}"
         print(f"{name}: {summary}, limit {LIMIT}")
         for label, rect, colour in (

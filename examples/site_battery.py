@@ -28,7 +28,8 @@ class SiteBattery(gym.Env):
     """
 
     def __init__(self) -> None:
-        self.observation_space = Box(np.float32([0, 0, -1, -100]), np.float32([24, CAPACITY, 2, 400]))
+        low, high = np.array([[0, 0, -1, -100], [24, CAPACITY, 2, 400]], dtype=np.float32)
+        self.observation_space = Box(low, high)
         self.action_space = Box(-POWER, POWER, (1,))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:

@@ -129,7 +129,8 @@ def inline_files(env_id: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
     if not names or _find_spec(env_id).entry_point not in (_LAKE[0], _CAR[0]):
         return dict(kwargs)
     with gym.make(env_id, **kwargs) as env:
-        return {**kwargs, **env.get_wrapper_attr("_resolved_arguments")}
+        resolved = env.get_wrapper_attr("_resolved_arguments")
+    return {**kwargs, **resolved}
 
 
 def _find_spec(env_id: str) -> EnvSpec:

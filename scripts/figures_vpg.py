@@ -8,6 +8,7 @@ With no part named, all run. The part "pictures" draws docs/images/vpg-rates.png
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -72,7 +73,7 @@ def others() -> None:
 def risks() -> None:
     """Limits that are no mean, in place of the lake's own, judged on fresh episodes."""
     for constraint in (Chance(3, 0.05), CVaR(0.1, 5)):
-        terms = {"cost_limit": None, "constraints": {"risk": constraint}}
+        terms: dict[str, Any] = {"cost_limit": None, "constraints": {"risk": constraint}}
         agents = [VPG(LAKE, seed=seed, **terms).learn(total_episodes=30_000) for seed in SEEDS]
         results = [evaluate(agent, LAKE, 50_000, seed=1000, **terms) for agent in agents]
         estimates = [result.constraints["risk"].estimate for result in results]
@@ -88,8 +89,9 @@ def noiseless() -> None:
 def mountain() -> None:
     env_id = "MountainCarContinuous-v0"
     agents = [VPG(env_id, utility=Entropy(), seed=seed).learn(total_timesteps=100_000) for seed in SEEDS]
-    short = {"episodes": 50, "env_kwargs": {"max_episode_steps": 180}, "seed": 1000}
-    report(f"{env_id}, entropy", [evaluate(agent, env_id, **short).utility for agent in agents], 2)
+    short: dict[str, Any] = {"episodes": 50, "env_kwargs": {"max_episode_steps": 180}, "seed": 1000}
+    entropies: list[Any] = [evaluate(agent, env_id, **short).utility for agent in agents]
+    report(f"{env_id}, entropy", entropies, 2)
     rng = np.random.default_rng(0)
     random = evaluate(lambda _: rng.uniform(-1, 1, 1).astype(np.float32), env_id, utility=agents[0], **short)
     print(f"{env_id}, a random policy's entropy: {random.utility:.2f}")

@@ -104,8 +104,8 @@ class Recorder(Policy):
     def __init__(self, actor: "Actor", steps: int, num_envs: int, columns: int) -> None:
         self._network, self._policy = actor.network, actor.policy()
         policy: Any = self._policy
-        scaling = (array.astype(policy.input_dtype) for array in (policy.shift, policy.scale))
-        self._scaling = *scaling, np.float32(policy.clip or np.inf)
+        shift, scale = (array.astype(policy.input_dtype) for array in (policy.shift, policy.scale))
+        self._scaling = shift, scale, np.float32(policy.clip or np.inf)
         self.inputs = np.empty((steps, num_envs, columns), dtype=np.float32)
         self.outputs = np.empty((steps, num_envs, policy.layout.outputs), dtype=np.float32)
         self.recorded = 0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import flatdim
@@ -63,7 +63,7 @@ class ActorCriticLearner(Learner):
         multipliers: (limits,): the latest result of :meth:`update_multipliers`.
     """
 
-    saved = (
+    saved: ClassVar[tuple[str, ...]] = (
         "actor",
         "critic",
         "_collector",
@@ -187,7 +187,7 @@ class ActorCriticLearner(Learner):
         if self.sampler.tally.timesteps == spaces.batch_size(observations):
             self.actor.observe(observations)  # harmless while the policy's outputs are still near zero
             recorder = None
-        recorder = recorder or Recorder(self.actor, *segment.time.shape, self._columns)
+        recorder = recorder or Recorder(self.actor, len(segment.time), segment.time.shape[1], self._columns)
         for time in range(recorder.recorded, len(segment.time)):
             recorder.record(spaces.map_leaves(itemgetter(time), segment.observations))
         inputs = recorder.inputs
@@ -199,7 +199,7 @@ class ActorCriticLearner(Learner):
 
         mean_costs = np.array([rows(signals[..., i]).mean() for i in range(1, signals.shape[2])])
         excess = self._costs.excess(segment, mean_costs, self._advantage_sizes[1:], plan, progress)
-        self.multipliers = np.asarray(self.update_multipliers(excess), dtype=float).reshape(mean_costs.shape)
+        self.multipliers = np.asarray(self.update_multipliers(excess), dtype=float).reshape(len(mean_costs))
 
         inputs, outputs, raw_actions = map(rows, (inputs, recorder.outputs, segment.raw_actions))
         masks = None if segment.masks is None else rows(segment.masks)

@@ -1,7 +1,7 @@
 """PPO-Lagrangian (Ray, Achiam and Amodei, 2019), with PID multipliers (Stooke, Achiam and Abbeel, 2020)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class PPOLagrangianSettings(ActorCriticSettings):
 
 
 class PPOLagrangianLearner(ActorCriticLearner):
-    saved = ("_pid",)
+    saved: ClassVar[tuple[str, ...]] = ("_pid",)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

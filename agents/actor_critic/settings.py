@@ -154,4 +154,4 @@ def schedule(
         "entropy": float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2,
     }
     given = {name: value for name in chosen if (value := getattr(settings, name)) is not None}
-    return Schedule(horizon, num_envs, steps, max(round(budget / batch), 1), **chosen | given)  # type: ignore[arg-type]
+    return Schedule(horizon, num_envs, steps, max(round(budget / batch), 1), **chosen | given)

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -82,7 +82,7 @@ class OnPolicyLearner(Learner):
     reads the time and each signal's total so far, on which a total up to a time limit depends.
     """
 
-    saved = ("network", "memory", "_moments")
+    saved: ClassVar[tuple[str, ...]] = ("network", "memory", "_moments")
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: Any, costs: int) -> None:
         super().__init__(sampler, rng)
@@ -170,7 +170,9 @@ class OnPolicyLearner(Learner):
         if layout.reals:
             model.action_space = Box(-1, 1, (layout.reals,))
         else:
-            model.action_space = Discrete(layout.outputs) if layout.discrete else MultiDiscrete(layout.sizes)
+            model.action_space = (
+                Discrete(layout.outputs) if layout.discrete else MultiDiscrete([*layout.sizes])
+            )
         model._setup_model()
         model.set_logger(Logger(folder=None, output_formats=[]))
         return model

@@ -192,7 +192,7 @@ def frontier(
             for seeds in by_limit
             if seeds
         ]
-        style = {"color": f"C{index}", "linestyle": _DASHES[index % len(_DASHES)]}
+        style: dict[str, Any] = {"color": f"C{index}", "linestyle": _DASHES[index % len(_DASHES)]}
         axes.plot(*([middle[name] for middle in middles] for name in ("cost", "reward")), **style)
         _seeds(
             axes, [seed for seeds in by_limit for seed in seeds], alpha=0.35, markersize=3.5, **_marks(index)

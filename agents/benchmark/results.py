@@ -35,7 +35,7 @@ def write_results(folder: RunFolder) -> dict[str, dict[str, Any]]:
 
 
 def _row(record: Record, task: Task, spec: AgentSpec) -> dict[str, Any]:
-    row = {"task": task.swept_from or task.name, "agent": spec.swept_from or spec.name}
+    row: dict[str, Any] = {"task": task.swept_from or task.name, "agent": spec.swept_from or spec.name}
     row |= {name: record[name] for name in ("seed", "status")}
     judged = record.get("evaluation", {})
     row |= {name: judged.get(name) for name in _JUDGED}

@@ -142,7 +142,7 @@ def standings(suite: dict[str, Any], records: list[dict[str, Any]]) -> dict[str,
         for agent, seeds in suite.get("plan", {}).get(task, everywhere).items():
             by_label = groups[task, agent]
             not_run = len(seeds) - sum(map(len, by_label.values()))
-            for label, own in (({agent: []} if not_run else {}) | by_label).items():
+            for label, own in (({agent: by_label.get(agent, [])} if not_run else {}) | by_label).items():
                 rows.append(standing(task, label, own, len(own) + not_run * (label == agent), confidence))
         ranked[task] = sorted(rows, key=_rank)
     return ranked

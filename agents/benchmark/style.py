@@ -12,6 +12,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.mathtext import MathTextParser
+from matplotlib.rcsetup import cycler
 
 from agents.core import checks
 from agents.core.io.files import PathLike, replacing
@@ -19,8 +20,8 @@ from agents.core.io.files import PathLike, replacing
 WIDTH = 5.2
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
-_OURS = {
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+_OURS: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -44,7 +45,7 @@ def styled(
     width = WIDTH if width is None else checks.number("width", width, at_least=2, at_most=40)
     labels = list(labels)
     with mpl.rc_context(), warnings.catch_warnings():
-        mpl.rcParams.update({**_OURS, "font.size": 10 if width >= 4.5 else 8})  # type: ignore[call-overload]
+        mpl.rcParams.update({**_OURS, "font.size": 10 if width >= 4.5 else 8})
         if style is not None:
             _use(style)
         chosen: Any = {

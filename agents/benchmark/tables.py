@@ -129,7 +129,7 @@ def _paper_cells(row: Standing | None, best: bool, math: bool) -> list[str]:
         return ["--", "--"]
     costs = [
         f"{latex_text(name, math)} " * (name != "cost") + _with_interval(value, row.cost_intervals[name])
-        for name, value in (row.costs or {"cost": row.cost}).items()
+        for name, value in (row.costs or {"cost": row.cost or 0.0}).items()
     ]
     finished = row.seeds - row.failed - row.missing
     marks = r"\dagger" * (row.kept < finished) + r"\ddagger" * (finished < row.seeds)

@@ -1,5 +1,7 @@
 """The search distribution of every update: a diagonal Gaussian that moves towards weighted samples."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from agents.core.io.state import Stateful
@@ -12,7 +14,7 @@ class Gaussian(Stateful):
         mean: (dimension,). Offsets have its dtype.
     """
 
-    saved = ("mean",)
+    saved: ClassVar[tuple[str, ...]] = ("mean",)
     mean: np.ndarray
 
     def _draw(self, rng: np.random.Generator, count: int, deviation: float | np.ndarray) -> np.ndarray:

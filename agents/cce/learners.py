@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _LEAST_POPULATION = 7
 class PopulationLearner(Learner):
     """What all updates share. ``self.search`` is a :class:`Gaussian` over the family's parameters."""
 
-    saved = ("search", "_average", "_progress", "_moments")
+    saved: ClassVar[tuple[str, ...]] = ("search", "_average", "_progress", "_moments")
     search: Any
 
     def __init__(

@@ -38,7 +38,7 @@ class PairedSearch(Gaussian, ABC):
         controls: (limits,) what the controllers last set: thresholds or multipliers.
     """
 
-    saved = ("_mean_squares", "_controller", "_pairs_alike")
+    saved: ClassVar[tuple[str, ...]] = ("_mean_squares", "_controller", "_pairs_alike")
     control_name: ClassVar[str]
     _integral_range: ClassVar[tuple[float, float]]
 

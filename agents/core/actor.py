@@ -135,8 +135,7 @@ class Actor(ABC):
                 f"{observation_space} and {action_space}. Use the environment it was trained on."
             )
         # Files of format 1 do not hold a Discrete's dtype, so it is taken from the environment.
-        if isinstance(action_space, Discrete) and not np.can_cast(
-            self.action_space.dtype, action_space.dtype
-        ):
+        stored: Any = self.action_space.dtype
+        if isinstance(action_space, Discrete) and not np.can_cast(stored, action_space.dtype):
             self.action_space = action_space
             self._policy = self._policy and replace(self._policy, action_space=action_space)

@@ -58,7 +58,9 @@ def assemble(space: Space, values: Iterator[Any]) -> Any:
 def check_actions(space: Space) -> None:
     """Refuse an action space that is not made of arrays of a fixed size."""
     found = [leaf for _, leaf in leaves(space)]
-    if not found or not all(isinstance(leaf, _ARRAY_SPACES) and 0 not in leaf.shape for leaf in found):
+    if not found or not all(
+        isinstance(leaf, _ARRAY_SPACES) and 0 not in (leaf.shape or ()) for leaf in found
+    ):
         raise ValueError(
             "Actions must be a Box, Discrete, MultiDiscrete or MultiBinary that is not empty, or Dicts and "
             f"Tuples of these, not {space}. Wrap the environment in gymnasium.wrappers.TransformAction."

@@ -63,7 +63,7 @@ def changed(stored: Encoded, cost_limit: Any, constraints: Any) -> tuple[Encoded
             kept = stored.get(name, constraint_kinds.encode(limit))
             given[name] = constraint_kinds.decode({**kept, "limit": limit.limit})
     given |= constraints
-    merged = stored | {name: c and constraint_kinds.encode(c) for name, c in given.items()}
+    merged = stored | {name: constraint_kinds.encode(c) if c else None for name, c in given.items()}
     encoded = {name: c for name, c in merged.items() if c is not None}
     whole = {name: given.get(name) or constraint_kinds.decode(c) for name, c in encoded.items()}
     return encoded, {name: c for name, c in whole.items() if c is not None}

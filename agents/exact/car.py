@@ -90,7 +90,7 @@ def car_ceiling(
     episodes = checks.count("episodes", episodes, at_least=2, at_most=100_000)
     with closing(EnvFactory(env_id, env_kwargs)) as factory:
         world, motion, horizon = _read(factory.env)
-        limit = safe_envs.get_cost_limit(factory.env)
+        limit: Any = safe_envs.get_cost_limit(factory.env)
     if horizon * side * side * headings > MAX_VALUES:
         raise ValueError(
             f"{horizon:,} steps times {side * side * headings:,} poses is past the limit of "
@@ -105,7 +105,8 @@ def car_ceiling(
                 actions = car_sweeps.greedy_actions(world, *motion, price, following, info["pose"])
                 _, rewards, _, _, info = cars.step(actions)
                 totals += info["cost"], rewards
-            points.append(Point(*totals.mean(axis=1).tolist(), float(totals[1].std() / math.sqrt(episodes))))
+            cost, reward = totals.mean(axis=1).tolist()
+            points.append(Point(cost, reward, float(totals[1].std() / math.sqrt(episodes))))
     return CarCeiling(tuple(sorted(points)), limit)
 
 

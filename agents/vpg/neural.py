@@ -122,9 +122,9 @@ class NeuralLearner(PPOLagrangianLearner):
         sizes = safe_divisor(self._advantage_sizes)
         return advantages * (sizes[0] / sizes) * len(advantages) / len(segment.lengths)
 
-    def improve(self, batch: Batch, epochs: list[list[np.ndarray]], progress: float) -> float:
+    def improve(self, batch: Batch, minibatches: list[np.ndarray], progress: float) -> float:
         if not self._plain:
-            return super().improve(batch, epochs, progress)
+            return super().improve(batch, minibatches, progress)
         network = self.actor.network
         for _ in range(self.settings.epochs or 1):
             whole = Minibatch(self.actor, batch, np.arange(len(batch.inputs)))

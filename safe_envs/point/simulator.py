@@ -40,7 +40,7 @@ class PointSimulator(PlanarSimulator):
         self._fixed = np.repeat(self._fixed[:1], num_envs, axis=0)
 
     @property
-    def _arrays(self) -> tuple[np.ndarray, ...]:
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self._settings, self._objects, self._columns, np.empty(1, core.SCRATCH)
 
     def has_room(self) -> bool:

@@ -124,7 +124,7 @@ def _row(masks: Any, row: int, rows: int) -> Any:
         return tuple(_row(part, row, rows) for part in masks)
     if masks is None:
         return None
-    if not np.iterable(masks) or len(masks) != rows:
+    if not bool(np.iterable(masks)) or len(masks) != rows:
         raise ValueError(f"A batch of {rows} observations needs {rows} action masks, not {masks!r}.")
     return masks[row]
 

@@ -154,7 +154,7 @@ class VectorAdapter:
         return _checked(observations, which)
 
     def action_masks(self, which: np.ndarray) -> list[Any]:
-        indices = np.flatnonzero(which)
+        indices = np.flatnonzero(which).tolist()
         if "action_mask" in self._infos:
             restarted, first = self._restart or (np.zeros_like(which), None)
             infos = [sub_env_info(first if restarted[i] else self._infos, i) for i in indices]

@@ -85,7 +85,7 @@ class Evidence:
             top = self._cvar.terms(np.full(len(terms), self._high), pivot)
             blocks.append(np.array([terms, top, counts]))
             start *= 2
-        return tuple(np.hstack(blocks))  # type: ignore[return-value]
+        return tuple(np.hstack(blocks))
 
     def _growth_below(self, m: float) -> np.ndarray:
         terms, tops, counts = self._terms

@@ -66,7 +66,7 @@ class TabularLearner(Learner):
         self._table = np.full(shape, 1 / actions)
         self._incumbent: np.ndarray | None = None
         self._visits, self._masks = np.zeros(states), Masks(actions)
-        self._lengths = [problem.horizon] * 2  # the latest batch's mean and greatest
+        self._lengths: list[Any] = [problem.horizon] * 2  # the latest batch's mean and greatest
         self._cost_offsets = np.zeros(len(problem.constraints))
 
         # A model speaks for any policy, so a batch serves several steps and its estimates need no mean.
