@@ -227,7 +227,8 @@ class ActorCriticLearner(Learner):
     def _critic_columns(self, segment: Segment) -> np.ndarray:
         """(T + 1, N, columns): what the critic reads besides the observation."""
         horizon, gamma = self.schedule.horizon, self.schedule.gamma
-        units, terms = safe_divisor(self.critic.deviation), self._costs.terms(segment.totals)
+        units = np.where(self.critic.deviation > 0, self.critic.deviation, np.inf)  # no scale is known yet
+        terms = self._costs.terms(segment.totals)
         totals = [segment.totals[..., 0], *self._costs.limited(segment.totals)]
         # A steady signal's value is in proportion to the discounted number of steps that remain.
         remaining = np.cumsum(gamma ** np.arange(horizon + 1))[::-1]

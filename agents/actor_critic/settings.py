@@ -138,7 +138,7 @@ def schedule(
         or settings.num_envs
         or 2 ** round(math.log2(max(min(max(episodes / 70, 16), widest), 1)))
     )
-    steps = max(round(batch / num_envs), 1)
+    steps = max(int(batch / num_envs), 1)
     if horizon <= min(_SHORT_EPISODE, 2 * steps):  # episodes that run to the limit then restart all at once
         steps = horizon * max(round(steps / horizon), 1)
     batch = num_envs * steps

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.cce.estimator import CostEstimator
 from agents.cce.families import family_for
-from agents.cce.optimizer import EliteSettings, Optimizer
+from agents.cce.optimizer import Optimizer
 from agents.cce.pairs import Gains, MirroredStrategies, PairedElites
 from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
 from agents.cce.version1 import LegacyStrategies
@@ -44,9 +44,6 @@ class PopulationLearner(Learner):
         self._moments = self.family.moments
         self._average = self.family.initial(rng)
         self._progress = 0.0
-
-    def _settings_of(self, kind: Any) -> dict[str, Any]:
-        return {field.name: getattr(self.settings, field.name) for field in fields(kind)}
 
     def episodes_each(self, plan: Plan) -> int:
         """The episodes that each policy plays: as many as leave some hundreds of iterations."""
@@ -111,8 +108,7 @@ class EliteLearner(PopulationLearner):
             self.problem.limits,
             bounds=(-settings.bound, settings.bound),
             seed=self.rng,
-            **self._settings_of(EliteSettings)
-            | {"population": settings.population or MAX_AUTOMATIC_POPULATION},
+            **settings.of_elites(),
         )
 
     def iteration_episodes(self, plan: Plan) -> int:
@@ -142,7 +138,8 @@ class PairLearner(PopulationLearner):
         settings = self.settings
         self._estimator = CostEstimator(self.problem, settings.cost_window)
         self._warms_up = True
-        search = self._average, self.problem.limits, Gains(**self._settings_of(Gains)), self.rng
+        gains = Gains(*(getattr(settings, field.name) for field in fields(Gains)))
+        search = self._average, self.problem.limits, gains, self.rng
         if settings.update == "paired_elites":
             self.search = PairedElites(*search)
         elif settings.legacy_rules:

@@ -1,7 +1,7 @@
 """The settings of the CCE agent, and its presets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from agents.cce.optimizer import EliteSettings
@@ -132,6 +132,11 @@ class CCESettings(Settings, EliteSettings):
     def _base(cls, preset: Mapping[str, Any], changes: Mapping[str, Any]) -> Mapping[str, Any]:
         update = checks.choice("update", changes.get("update", preset.get("update", cls.update)), METHODS)
         return {**_DEFAULTS_BY_UPDATE.get(update, {}), **preset}
+
+    def of_elites(self) -> dict[str, Any]:
+        """The settings that :class:`Optimizer` takes, with a population where that was left open."""
+        own = {field.name: getattr(self, field.name) for field in fields(EliteSettings)}
+        return own | {"population": self.population or MAX_AUTOMATIC_POPULATION}
 
     def ignored(self) -> dict[str, str]:
         names: tuple[str, ...] = _PAIRED_ONLY if self.update == "elites" else _UNPAIRED_ONLY

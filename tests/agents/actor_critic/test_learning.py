@@ -55,7 +55,7 @@ def test_the_best_policy_is_random_and_sits_at_the_limit(kind, seed):
 )
 def test_chances_and_cvars_end_near_their_exact_optimum(kind, sign, constraint, best, seed):
     arguments = {"env_kwargs": {"sign": sign}, "cost_limit": None, "constraints": {"risk": constraint}}
-    agent = kind(two_pulls, seed=seed, **arguments, **SMALL).learn(40_000)
+    agent = kind(two_pulls, seed=seed, validation=0.3, **arguments, **SMALL).learn(40_000)
     assert -0.13 < sign * (pull(agent) - best) < 0.02
 
 

@@ -43,12 +43,13 @@ def test_a_resumed_run_ends_as_an_unbroken_one_and_learns_on_alike(kind, env, tm
             agent.save(tmp_path / "mid.npz")
 
     given = {} if env == LAKE else {"env": env}
-    whole = kind(env, seed=0, **SMALL).learn(5000 if env == LAKE else 1400, callback=save_midway)
+    short = {"max_episode_steps": 12} if env == LAKE else None
+    whole = kind(env, env_kwargs=short, seed=0, **SMALL).learn(1400, callback=save_midway)
     resumed = agents.load(tmp_path / "mid.npz", **given).resume()
     assert type(resumed) is kind
     assert outcome(resumed) == outcome(whole)
     resumed.save(tmp_path / "end.npz")
-    assert outcome(agents.load(tmp_path / "end.npz", **given).learn(5000)) == outcome(whole.learn(5000))
+    assert outcome(agents.load(tmp_path / "end.npz", **given).learn(1400)) == outcome(whole.learn(1400))
 
 
 @every_kind

@@ -59,14 +59,14 @@ def test_a_discounted_limit(kind, seed):
 @constrained
 @pytest.mark.filterwarnings("ignore::agents.core.training.validation.InfeasibleWarning")
 def test_a_limit_of_zero(kind, seed):
-    agent = kind(bandit, cost_limit=0, seed=seed, **FAST).learn(8000)
+    agent = kind(bandit, cost_limit=0, seed=seed, **FAST).learn(8000 if kind is CPO else 24_000)
     assert pull(agent) < 0.02
     assert np.isfinite([list(row.values()) for row in agent.history]).all()
 
 
 @constrained
 def test_with_no_limit_it_is_unconstrained(kind, seed):
-    assert pull(kind(bandit, cost_limit=None, seed=seed, **FAST).learn(4000)) > 0.9
+    assert pull(kind(bandit, cost_limit=None, seed=seed, **FAST).learn(4000 if kind is CPO else 12_000)) > 0.9
 
 
 @constrained

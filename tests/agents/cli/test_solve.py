@@ -66,7 +66,7 @@ def test_entropy_takes_on_no_limit(run):
         ([LAKE, "--plot", "best.jpg"], ".png"),
         (["Taxi-v4", "--map", "lake.txt"], "--map goes with a lake"),
         (["Taxi-v4", "--plot", "best.png"], "Only a lake"),
-        (["CarNavigation-v0"], "no finite model"),
+        (["Pendulum-v1"], "no finite model"),
     ],
 )
 def test_bad_input_gets_one_message(run, arguments, message, tmp_path, monkeypatch):

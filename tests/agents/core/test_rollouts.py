@@ -96,7 +96,7 @@ def test_a_cost_that_is_no_number_is_an_error(cost):
 def test_an_environment_that_cannot_be_copied_trains():
     env = Walk()
     env.lock = threading.Lock()
-    assert CCE(env, cost_limit=None, seed=0).learn(total_episodes=100).num_episodes == 100
+    assert CCE(env, cost_limit=None, population=10, seed=0).learn(total_episodes=100).num_episodes == 100
 
 
 def test_a_factory_that_returns_one_object_is_refused():
@@ -112,5 +112,5 @@ def test_a_vector_environment_without_seed_lists_is_used_as_it_is():
 
 def test_an_objects_time_limit_and_arguments_carry_over_to_its_native_form():
     env = gym.make("safe_envs:CarNavigation-v0", max_episode_steps=7, n_circles=2)
-    agent = CCE(env, cost_limit=None, seed=0).learn(total_episodes=50)
+    agent = CCE(env, cost_limit=None, population=10, seed=0).learn(total_episodes=50)
     assert (agent.num_timesteps, agent.observation_space.shape) == (350, (26,))

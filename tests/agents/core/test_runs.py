@@ -183,7 +183,8 @@ def test_a_bad_argument_is_named_before_training(env, arguments, words):
 
 def test_a_callback_sees_each_row_and_can_stop():
     rows = []
-    agent = CCE(CAR, seed=0).learn(100_000, callback=lambda _, row: rows.append(row) or len(rows) < 3)
+    agent = CCE(CAR, population=50, seed=0)
+    agent.learn(100_000, callback=lambda _, row: rows.append(row) or len(rows) < 3)
     assert rows == agent.history
     assert [row["timesteps"] for row in rows] == [1500, 3000, 4500]
     assert agent.num_timesteps <= 4500 + 8000

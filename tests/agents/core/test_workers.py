@@ -39,7 +39,7 @@ def test_an_error_comes_back_with_its_traceback_and_a_death_is_reported():
     workers = Workers(Pool(2), Held())
     with pytest.raises(ZeroDivisionError) as error:
         workers.call(lambda held, x: 1 / x, [(1,), (0,)])
-    assert "test_workers.py" in error.value.__notes__[0]
+    assert "in <lambda>" in error.value.__notes__[0]
     assert len({os.getpid(), *workers.call(lambda held: os.getpid(), [(), ()])}) == 3
     with pytest.raises(RuntimeError, match="died"):
         workers.call(lambda held: os._exit(1), [()])
