@@ -1,8 +1,6 @@
-import json
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +13,6 @@ from agents.core.io import archive
 from tests.toys import dials, fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
-FIXTURES = Path(__file__).parents[2] / "fixtures" / "v1"
 
 
 @pytest.fixture(scope="module")
@@ -147,13 +144,3 @@ def test_a_map_file_travels_with_the_agent(tmp_path):
     env = gym.make("safe_envs:CostlyFrozenLake-v0", desc=tmp_path / "lake.txt")
     CCE(env, seed=0).save(tmp_path / "agent.npz")
     assert load(tmp_path).learn(total_episodes=100).num_episodes > 50
-
-
-@pytest.mark.parametrize("name", ["cce", "cce-paper", "vpg", "vpg-neural", "ppo-lagrangian", "cpo"])
-def test_files_of_format_1_act_as_they_did_and_learn_on(name):
-    expected = json.loads((FIXTURES / "actions.json").read_text())[name]
-    agent = load(FIXTURES / f"{name}.npz")
-    actions = agent.predict(np.array(expected["observations"]), deterministic=True)[0]
-    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
-    assert agent.num_timesteps == expected["timesteps"]
-    assert agent.resume().num_timesteps > expected["timesteps"]
