@@ -144,13 +144,13 @@ def schedule(
     batch = num_envs * steps
 
     epochs = int(np.clip(round(2 * (18_000 / max(episodes, 1)) ** 0.6), 2, 10))
-    lookahead = np.clip(min(horizon / 1.5, max(math.sqrt(budget) / 20, 100)), 10, 200)
+    lookahead = np.clip(min(horizon / 1.5, max(math.sqrt(budget) / 15, 100)), 10, 300)
     chosen = {
         "epochs": epochs,
         "minibatches": int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
         "learning_rate": 0.002 * boldness * (2 / epochs) ** 0.75,
         "gamma": float(1 - 1 / lookahead),
-        "gae_lambda": float(np.interp(lookahead, (30, 100, 200), (0.9, 0.95, 0.96))),
+        "gae_lambda": float(np.interp(lookahead, (30, 100, 300), (0.9, 0.95, 0.97))),
         "entropy": float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2,
     }
     given = {name: value for name in chosen if (value := getattr(settings, name)) is not None}

@@ -24,6 +24,7 @@ class Gains:
     """Those of the agent's settings that a paired search reads."""
 
     elite_fraction: float
+    first_threshold: float
     kp: float
     ki: float
     max_error: float
@@ -121,18 +122,18 @@ class PairedSearch(Gaussian, ABC):
 class PairedElites(PairedSearch):
     """The elite rule of Wen and Topcu (2018, equation 2) on paired estimates, with equal weights.
 
-    Those estimates are relative, so a threshold stands for each limit: ``0.5 - (integral + kp * error)``.
-    It falls while the mean is over its aim, until too few samples are within it and the safest lead.
+    Those estimates are relative, so a threshold stands for each limit. It starts at ``first_threshold``
+    and falls while the mean is over its aim, until too few samples are within it and the safest lead.
     """
 
     control_name = "threshold"
-    _integral_range = (-1.5, 1.0)  # the threshold then passes from nearly every sample to nearly none
+    _integral_range = (-1.0, 1.5)  # the threshold then passes from nearly every sample to nearly none
 
     def _lifted(self, estimates: np.ndarray) -> np.ndarray:
         return np.abs(estimates).max(axis=1)
 
     def _control(self, errors: np.ndarray) -> np.ndarray:
-        self.controls = 0.5 - self._controller.update(self._clipped(errors))
+        self.controls = self._gains.first_threshold - self._controller.update(self._clipped(errors))
         return self.controls
 
     def _weights(self, estimates: np.ndarray, controls: np.ndarray) -> np.ndarray:

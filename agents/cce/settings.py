@@ -16,8 +16,9 @@ METHODS = {
     "pairs": "mirrored evolution strategies on a Lagrangian",
 }
 _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
-    "pairs": {"kp": 6.0},
+    "pairs": {"kp": 6.0, "step": 0.7, "final_step": 0.14},
     "elites": {
+        "step": 0.7,
         "population": 50,
         "elite_fraction": 0.2,
         "init_scale": 0.0,
@@ -26,7 +27,7 @@ _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
 }
 _UNPAIRED_ONLY = ("growth", "step_decay", "mixing", "mixing_decay", "smoothing", "objective_floor", "bound")
 _PAIRED_ONLY = (
-    *("final_deviation", "final_step", "warmup", "mean_share", "cost_window"),
+    *("final_deviation", "final_step", "warmup", "mean_share", "cost_window", "first_threshold"),
     *("kp", "ki", "max_error", "scale_rate", "retreat"),
 )
 
@@ -37,9 +38,10 @@ class CCESettings(Settings, EliteSettings):
 
     Attributes:
         update: ``"paired_elites"`` is the paper's elite rule on estimates from mirrored pairs.
-            ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``,
+            ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``, ``step=0.7``,
             ``elite_fraction=0.2``, ``init_scale=0`` and ``normalize_observations=False``.
-            ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``.
+            ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``,
+            ``step=0.7`` and ``final_step=0.14``.
             The first and the last are the *paired* updates.
             ``growth``, ``step_decay``, ``mixing``, ``mixing_decay``, ``smoothing`` and
             ``objective_floor`` serve ``"elites"`` alone.
@@ -54,6 +56,8 @@ class CCESettings(Settings, EliteSettings):
             aim and no pair differs in that cost any more.
         mean_share: If paired, the share of the population that is the mean itself, to measure its cost.
         cost_window: If paired, how many of the mean's latest episodes that measurement keeps.
+        first_threshold: With ``"paired_elites"``, how much costlier than its mirror image a sample may at
+            first be and still count as feasible, in root mean squares of those differences.
         kp, ki: If paired, the proportional and integral gains of each limit's threshold, or of the
             logarithm of its multiplier. The error is the mean's excess over its aim, in deviations of an
             episode's cost.
@@ -79,12 +83,13 @@ class CCESettings(Settings, EliteSettings):
     common_starts: bool = True
     deviation: float = 0.95
     final_deviation: float = 0.13
-    step: float = 0.7
-    final_step: float = 0.14
+    step: float = 1.0
+    final_step: float = 0.2
     warmup: float = 0.2
     retreat: float = 0.1
     mean_share: float = 1 / 12
     cost_window: int = 640
+    first_threshold: float = 1.0
     kp: float = 3.0
     ki: float = 0.03
     max_error: float = 0.25
@@ -113,7 +118,7 @@ class CCESettings(Settings, EliteSettings):
             self.check(name, checks.flag, optional=True)
         for name in ("deviation", "final_deviation", "bound", "max_error"):
             self.check(name, checks.number, above=0)
-        for name in ("kp", "ki"):
+        for name in ("first_threshold", "kp", "ki"):
             self.check(name, checks.number, at_least=0)
         for name in ("final_step", "gamma", "scale_rate", "mean_share"):
             self.check(name, checks.number, above=0, at_most=1)
@@ -141,7 +146,7 @@ class CCESettings(Settings, EliteSettings):
     def ignored(self) -> dict[str, str]:
         names: tuple[str, ...] = _PAIRED_ONLY if self.update == "elites" else _UNPAIRED_ONLY
         if self.update == "pairs":
-            names += ("elite_fraction",)
+            names += ("elite_fraction", "first_threshold")
         return dict.fromkeys(names, f'with update="{self.update}"')
 
 
