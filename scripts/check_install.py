@@ -51,8 +51,10 @@ def check(scratch: Path, source: str, extras: bool) -> None:
     installed = {package["name"] for package in json.loads(run(python, "-m", "pip", "list", "--format=json"))}
     run(python, "-c", MAKE)
     demo = json.loads(run(python.with_name("safe-envs"), "demo", "--scale", "0.02", "--json"))
-    if ("torch" in installed) != extras or len(demo["results"]) != (4 if extras else 2):
+    if ("torch" in installed) != extras or bool(demo["left_out"]) == extras:
         sys.exit(f"The wrong parts were installed or run: {sorted(installed)}, {demo}")
+    if len(demo["results"]) != 5 or not (scratch / demo["page"]).is_file():
+        sys.exit(f"The demo did not finish its page: {demo}")
     print(f"Installed from {source}{' with [all]' * extras}: gym.make and the demo run.")
 
     if source == "wheel" and not extras:

@@ -9,6 +9,8 @@ from agents import CCE
 from agents.benchmark import read_suite, run_suite
 from tests.toys import fingerprint
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):

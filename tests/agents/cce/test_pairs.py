@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 from agents.cce.pairs import Gains, MirroredStrategies, PairedElites
 
-GAINS = Gains(elite_fraction=0.25, kp=8, ki=0, max_error=0.25, scale_rate=0.05, retreat=0.5)
+GAINS = Gains(
+    elite_fraction=0.25, first_threshold=0.5, kp=8, ki=0, max_error=0.25, scale_rate=0.05, retreat=0.5
+)
 INSIDE, OVER = np.array([-1.0]), np.array([1.0])
 
 
