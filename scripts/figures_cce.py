@@ -37,7 +37,7 @@ UNDONE = variants(
     evolution_strategies={"update": "pairs"},
     unpaired_elites={"preset": "paper", "hidden": (16, 16), "snapshots": True, "validation": 0.08},
     own_starts={"common_starts": False},
-    fixed_deviation_and_step={"final_deviation": 0.95, "final_step": 1.0},
+    fixed_deviation_and_step={"final_deviation": 0.95, "final_step": 0.7},
 )
 STEP_RULES = [rule for rule in RULES if rule != "variance"]
 AS_RELEASED = {"update": "pairs", "warmup": 0, "retreat": 0}

@@ -16,9 +16,8 @@ METHODS = {
     "pairs": "mirrored evolution strategies on a Lagrangian",
 }
 _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
-    "pairs": {"kp": 6.0, "step": 0.7, "final_step": 0.14},
+    "pairs": {"kp": 6.0},
     "elites": {
-        "step": 0.7,
         "population": 50,
         "elite_fraction": 0.2,
         "init_scale": 0.0,
@@ -38,10 +37,9 @@ class CCESettings(Settings, EliteSettings):
 
     Attributes:
         update: ``"paired_elites"`` is the paper's elite rule on estimates from mirrored pairs.
-            ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``, ``step=0.7``,
+            ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``,
             ``elite_fraction=0.2``, ``init_scale=0`` and ``normalize_observations=False``.
-            ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``,
-            ``step=0.7`` and ``final_step=0.14``.
+            ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``.
             The first and the last are the *paired* updates.
             ``growth``, ``step_decay``, ``mixing``, ``mixing_decay``, ``smoothing`` and
             ``objective_floor`` serve ``"elites"`` alone.
@@ -83,8 +81,8 @@ class CCESettings(Settings, EliteSettings):
     common_starts: bool = True
     deviation: float = 0.95
     final_deviation: float = 0.13
-    step: float = 1.0
-    final_step: float = 0.2
+    step: float = 0.7
+    final_step: float = 0.14
     warmup: float = 0.2
     retreat: float = 0.1
     mean_share: float = 1 / 12
