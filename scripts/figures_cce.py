@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 from seed_table import CARS, Group, main
 
-from agents import CCE
+from agents import CCE, VPG, PPOLagrangian
 from agents.cce.version1 import RULES
 from safe_envs import CMDPWrapper
 
@@ -32,6 +32,7 @@ def variants(**changes: dict[str, Any]) -> dict[str, Any]:
 
 
 DEFAULT = variants(default={})
+GRADIENT = {"VPG": VPG, "PPO-Lagrangian": PPOLagrangian}
 UNDONE = variants(
     default={},
     evolution_strategies={"update": "pairs"},
@@ -53,9 +54,10 @@ PARTS = {
     "classic": [
         Group(["SafeCartPole-v0"], DEFAULT, 2e6, 5, 2000),
         Group(["SafePendulum-v0"], DEFAULT, 6e6, 5, 2000),
+        Group(["SafeCartPole-v0", "SafePendulum-v0"], GRADIENT, 3e5, 5, 2000),
     ],
     "point": [Group(["PointCircle1-v0"], DEFAULT, 40e6, 5, 1000)],
-    "stock": [Group([f"Costly{task}" for task in STOCK], DEFAULT, 3e5, 3, 40)],
+    "stock": [Group([f"Costly{task}" for task in STOCK], DEFAULT | GRADIENT, 3e5, 3, 40)],
     "parts": [Group(["CarNavigation-v0"], UNDONE, 2e6, 3, 5000)],
     "rules": [Group(["CarLure-v0", "CostlyFrozenLake-v0"], LEGACY, 5e5, 3, 5000)],
 }
