@@ -127,7 +127,7 @@ class PairedElites(PairedSearch):
     """
 
     control_name = "threshold"
-    _integral_range = (-1.0, 1.5)  # the threshold then passes from nearly every sample to nearly none
+    _integral_range = (-1.5, 1.0)  # the threshold then passes from nearly every sample to nearly none
 
     def _lifted(self, estimates: np.ndarray) -> np.ndarray:
         return np.abs(estimates).max(axis=1)

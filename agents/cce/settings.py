@@ -87,7 +87,7 @@ class CCESettings(Settings, EliteSettings):
     retreat: float = 0.1
     mean_share: float = 1 / 12
     cost_window: int = 640
-    first_threshold: float = 1.0
+    first_threshold: float = 0.5
     kp: float = 3.0
     ki: float = 0.03
     max_error: float = 0.25

@@ -13,7 +13,7 @@ from agents.core.ops.statistics import safe_divisor
 
 RULES = ("swing", "slack", "flat", "demand", "cancel", "variance")
 _SETTINGS = {
-    "first_threshold": 1.0,
+    "first_threshold": 0.5,
     "kp": 6.0,
     "ki": 0.03,
     "max_error": 0.25,
