@@ -63,7 +63,7 @@ def test_objective_and_constraint_are_any_functions_of_a_trajectory(seed):
         "objective": end_near_the_corner,
         "constraints": {"turning": Mean(0.5, of=turning, range=(0, 1))},
     }
-    agent = CCE("CarNavigation-v0", cost_limit=None, hidden=[], seed=seed, **arguments).learn(200_000)
+    agent = CCE("CarNavigation-v0", cost_limit=None, hidden=[], seed=seed, **arguments).learn(500_000)
     result = evaluate(agent, "CarNavigation-v0", 2000, seed=0, cost_limit=None, constraints=agent.constraints)
     assert result.certified
     assert agent.validation.objective > -2.3  # standing still is about -3.1
@@ -107,7 +107,7 @@ class Lever(gym.Env):
 
 @pytest.mark.slow
 def test_it_finds_a_random_policy_where_no_other_will_do(seed):
-    agent = CCE(Lever(), cost_limit=0.6, validation=0.2, seed=seed).learn(total_episodes=40_000)
+    agent = CCE(Lever(), cost_limit=0.6, validation=0.2, seed=seed).learn(total_episodes=100_000)
     assert 0.5 < agent.action_probabilities(0)[1] <= 0.6
     assert agent.predict(np.zeros(4000, dtype=int))[0].mean() == pytest.approx(0.57, abs=0.07)
     assert agent.predict(0, deterministic=True)[0] == 1

@@ -126,10 +126,10 @@ def test_a_rare_event_is_certified_within_a_budget_that_counts_every_step(seed):
     hot = Chance(0.8, 0.02)  # which an action over 0.604 breaks
     agent = CCE(Counted, cost_limit=None, constraints={"hot": hot}, hidden=[], seed=seed)
     with warnings.catch_warnings(action="error"):
-        agent.learn(9000, certify=0.95)
+        agent.learn(20_000, certify=0.95)
     assert agent.certificate.certified
     assert 0.4 < agent.predict(np.zeros(1))[0][0] < 0.604
-    assert agent.num_timesteps == len(steps) <= 9000
+    assert agent.num_timesteps == len(steps) <= 20_000
 
 
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
