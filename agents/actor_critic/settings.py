@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.core import checks
 from agents.core.learner import Plan
+from agents.core.policy.actions import action_layout
 from agents.core.rollout.sampler import Sampler
 from agents.core.settings import Settings
 
@@ -15,11 +16,13 @@ _STEPS_IF_UNKNOWN = {True: 2_000_000, False: 200_000}
 """The budget that is assumed under one of seconds, with a native vector form and without."""
 _SHORT_EPISODE = 64
 _LEAST_ITERATIONS, _ITERATIONS_WANTED, _SMALL_BATCH = 8, 250, 2000
+_ENTROPY_OF_CHOICES = 0.03
+"""With much less, a softmax soon all but stops trying other actions, and no multiplier can move it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(Settings):
-    """A setting left at None follows the budget and the time limit, never the task.
+    """A setting left at None follows the budget, the time limit and the kind of action, never the task.
 
     Attributes:
         hidden, critic_hidden: The widths of the policy's hidden layers, and of the critic's.
@@ -153,5 +156,7 @@ def schedule(
         "gae_lambda": float(np.interp(lookahead, (30, 100, 300), (0.9, 0.95, 0.97))),
         "entropy": float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2,
     }
+    if action_layout(sampler.problem.action_space).sizes:
+        chosen["entropy"] = _ENTROPY_OF_CHOICES
     given = {name: value for name in chosen if (value := getattr(settings, name)) is not None}
     return Schedule(horizon, num_envs, steps, max(round(budget / batch), 1), **chosen | given)
