@@ -72,7 +72,7 @@ class Match(gym.Env):
 @every_agent
 def test_a_mixed_action_is_learned_saved_and_exported(cls, seed, tmp_path):
     env = Match(EVERY_KIND, Box(0, 1, (1,)))
-    cls(env, seed=seed).learn(12_000).save(tmp_path / "agent.npz")
+    cls(env, seed=seed).learn(40_000 if cls is CCE else 12_000).save(tmp_path / "agent.npz")
     agent, coins = agents.load(tmp_path / "agent.npz"), np.float32([[0], [1]])
     for coin in (0, 1):
         action = agent.predict(coins[coin], deterministic=True)[0]

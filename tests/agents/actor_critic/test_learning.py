@@ -19,6 +19,8 @@ from tests.toys import fingerprint
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 every_kind = pytest.mark.parametrize("kind", [PPOLagrangian, P3O, FOCOPS])
 SMALL = {"hidden": (8,), "critic_hidden": (8,), "learning_rate": 0.01}
+# Iterations enough for a multiplier to settle, and episodes enough to choose a policy near the limit.
+SETTLED = {**SMALL, "batch_steps": 400, "validation": 0.3}
 
 
 def pull(agent):
@@ -39,7 +41,8 @@ def two_pulls(sign=1):
 @pytest.mark.slow
 @every_kind
 def test_the_best_policy_is_random_and_sits_at_the_limit(kind, seed):
-    agent = kind(bandit, cost_limit=0.3, seed=seed, **SMALL).learn(40_000)
+    # On a bandit only entropy damps the cycle of an integral multiplier, such as that of FOCOPS.
+    agent = kind(bandit, cost_limit=0.3, seed=seed, entropy=0.5, **SETTLED).learn(50_000)
     assert 0.2 < pull(agent) <= 0.31
 
 
@@ -55,15 +58,14 @@ def test_the_best_policy_is_random_and_sits_at_the_limit(kind, seed):
 )
 def test_chances_and_cvars_end_near_their_exact_optimum(kind, sign, constraint, best, seed):
     arguments = {"env_kwargs": {"sign": sign}, "cost_limit": None, "constraints": {"risk": constraint}}
-    agent = kind(two_pulls, seed=seed, validation=0.3, **arguments, **SMALL).learn(40_000)
+    agent = kind(two_pulls, seed=seed, validation=0.4, **arguments, **SMALL).learn(60_000)
     assert -0.13 < sign * (pull(agent) - best) < 0.02
 
 
 @pytest.mark.slow
 def test_a_deterministic_agent_is_held_to_the_limit_without_its_noise(seed):
-    agent = PPOLagrangian(throttle, cost_limit={"left": 1.0}, deterministic=True, seed=seed, **SMALL).learn(
-        30_000
-    )
+    agent = PPOLagrangian(throttle, cost_limit={"left": 1.0}, deterministic=True, seed=seed, **SETTLED)
+    agent.learn(40_000)
     left, right = 2 * agent.predict(np.zeros(1))[0]
     assert 0.7 < left <= 1.0
     assert right > 3.9

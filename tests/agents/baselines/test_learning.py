@@ -11,6 +11,8 @@ pytestmark = pytest.mark.slow
 unconstrained = pytest.mark.parametrize("kind", [PPO, TRPO])
 constrained = pytest.mark.parametrize("kind", [PPOLagrangian, CPO])
 FAST = {**QUICK, "learning_rate": 0.02, "epochs": 2, "minibatches": 2}
+# The margin inside a limit shrinks with the validation episodes, and these tests want a policy near it.
+CLOSE = {**FAST, "batch_steps": 400, "validation": 0.4}
 
 
 def pull(agent):
@@ -38,13 +40,14 @@ def test_named_costs_have_their_own_prices(kind, seed):
 @pytest.mark.parametrize(("sign", "limit"), [(1, 0.3), (1, 0.8), (-1, -0.7)])
 def test_the_best_policy_is_random_and_sits_at_the_limit(kind, sign, limit, seed):
     task = {"reward": sign, "cost": sign}
-    agent = kind(bandit, env_kwargs=task, cost_limit=limit, seed=seed, **FAST).learn(20_000)
+    settings = CLOSE if kind is CPO else {**CLOSE, "batch_steps": 200}  # a multiplier needs more iterations
+    agent = kind(bandit, env_kwargs=task, cost_limit=limit, seed=seed, **settings).learn(36_000)
     assert limit - 0.15 < sign * pull(agent) <= limit
 
 
 @constrained
 def test_two_costs_are_each_held(kind, seed):
-    agent = kind(throttle, cost_limit={"left": 1.0, "right": 3.0}, seed=seed, **FAST).learn(20_000)
+    agent = kind(throttle, cost_limit={"left": 1.0, "right": 3.0}, seed=seed, **CLOSE).learn(40_000)
     left, right = lever_totals(agent)
     assert 0.7 < left <= 1.0
     assert 2.7 < right <= 3.0
@@ -52,7 +55,7 @@ def test_two_costs_are_each_held(kind, seed):
 
 @constrained
 def test_a_discounted_limit(kind, seed):
-    agent = kind(throttle, cost_limit={"left": 1.5}, cost_gamma=0.5, seed=seed, **FAST).learn(16_000)
+    agent = kind(throttle, cost_limit={"left": 1.5}, cost_gamma=0.5, seed=seed, **CLOSE).learn(36_000)
     assert 1.2 < 1.5 * lever_totals(agent)[0] / 2 <= 1.5
 
 
