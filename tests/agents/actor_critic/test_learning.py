@@ -42,7 +42,7 @@ def two_pulls(sign=1):
 @every_kind
 def test_the_best_policy_is_random_and_sits_at_the_limit(kind, seed):
     # On a bandit only entropy damps the cycle of an integral multiplier, such as that of FOCOPS.
-    agent = kind(bandit, cost_limit=0.3, seed=seed, entropy=0.5, **SETTLED).learn(50_000)
+    agent = kind(bandit, cost_limit=0.3, seed=seed, entropy=1.0, **SETTLED).learn(50_000)
     assert 0.2 < pull(agent) <= 0.31
 
 
