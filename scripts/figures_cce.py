@@ -57,9 +57,9 @@ PARTS = {
         Group(["SafeCartPole-v0", "SafePendulum-v0"], GRADIENT, 3e5, 5, 2000),
     ],
     "point": [Group(["PointCircle1-v0"], DEFAULT, 40e6, 5, 1000)],
-    "stock": [Group([f"Costly{task}" for task in STOCK], DEFAULT | GRADIENT, 3e5, 3, 40)],
-    "parts": [Group(["CarNavigation-v0"], UNDONE, 2e6, 3, 5000)],
-    "rules": [Group(["CarLure-v0", "CostlyFrozenLake-v0"], LEGACY, 5e5, 3, 5000)],
+    "stock": [Group([f"Costly{task}" for task in STOCK], DEFAULT | GRADIENT, 3e5, 5, 200)],
+    "parts": [Group(["CarNavigation-v0", "CarLure-v0"], UNDONE, 6e6, 5, 5000)],
+    "rules": [Group(["CarNavigation-v0", "CarLure-v0", "CostlyFrozenLake-v0"], LEGACY, 3e6, 5, 5000)],
 }
 
 if __name__ == "__main__":
