@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 from seed_table import CARS, Group, main
 
-from agents import CCE, VPG, PPOLagrangian
+from agents import CCE, PPOLagrangian
 from agents.cce.version1 import RULES
 from safe_envs import CMDPWrapper
 
@@ -32,7 +32,7 @@ def variants(**changes: dict[str, Any]) -> dict[str, Any]:
 
 
 DEFAULT = variants(default={})
-GRADIENT = {"VPG": VPG, "PPO-Lagrangian": PPOLagrangian}
+GRADIENT = {"PPO-Lagrangian": PPOLagrangian}  # with no utility, VPG gives the same runs
 UNDONE = variants(
     default={},
     evolution_strategies={"update": "pairs"},
@@ -57,7 +57,10 @@ PARTS = {
         Group(["SafeCartPole-v0", "SafePendulum-v0"], GRADIENT, 3e5, 5, 2000),
     ],
     "point": [Group(["PointCircle1-v0"], DEFAULT, 40e6, 5, 1000)],
-    "stock": [Group([f"Costly{task}" for task in STOCK], DEFAULT | GRADIENT, 3e5, 5, 200)],
+    "stock": [
+        Group([f"Costly{task}" for task in STOCK], GRADIENT, 3e5, 5, 50),
+        Group([f"Costly{task}" for task in STOCK], DEFAULT, 1e6, 5, 50),
+    ],
     "parts": [Group(["CarNavigation-v0", "CarLure-v0"], UNDONE, 6e6, 5, 5000)],
     "rules": [Group(["CarNavigation-v0", "CarLure-v0", "CostlyFrozenLake-v0"], LEGACY, 3e6, 5, 5000)],
 }
