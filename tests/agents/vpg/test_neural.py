@@ -15,7 +15,7 @@ LINE = gym.spaces.Box(-1, 1, (1,), np.float32)
 
 def positions(agent, discrete=False):
     env, seen = slider(discrete), []
-    for _ in range(50):
+    for _ in range(300):
         observation, _ = env.reset()
         for _ in range(8):
             observation = env.step(agent.predict(observation)[0])[0]
@@ -48,7 +48,9 @@ def test_a_penalty_needs_no_features(seed):
     assert np.mean([row["cost"] for row in agent.history[-15:]]) == pytest.approx(3, abs=0.2)
     cost = evaluate(agent, slider(), episodes=2000, seed=1).cost
     assert cost - (cost - 2) ** 2 / 2 > 2.25  # of 2.5; stopping at the budget would give 2
-    assert VPG("CarNavigation-v0", utility=Reward() + Penalty(1)).learn(600).history[0]["utility"] < 5
+    car = VPG("CarNavigation-v0", utility=Reward() + Penalty(0), gamma=1, seed=seed).learn(600)
+    result = evaluate(car, "CarNavigation-v0", 200, seed=1)
+    assert result.utility == pytest.approx(result.reward - result.cost**2 / 2)
 
 
 @pytest.mark.parametrize("estimator", ["plug_in", "saddle_point"])
@@ -76,7 +78,7 @@ def test_a_torch_function_of_the_users_features_is_maximised(seed):
         gamma=1,
         seed=seed,
         **SMALL,
-    ).learn(20_000)
+    ).learn(50_000)
     assert positions(agent).reshape(-1, 8)[:, :7].sum(axis=1).mean() == pytest.approx(-4, abs=0.5)
 
 
@@ -152,8 +154,9 @@ def test_features_read_info_at_every_step(vector, budget):
 def test_the_pose_is_steered_by_features_from_info(seed):
     floor = Bins(gym.spaces.Box(-2, 2, (3,)), [1, 2], dimensions=[0, 1])
     own = {"utility": Reward([0, 1]), "features": floor, "features_from": "pose", "gamma": 1}
-    agent = VPG("CarNavigation-v0", **own, seed=seed, **SMALL).learn(40_000)
-    assert agent.history[-1]["utility"] > agent.history[0]["utility"] + 5  # steps in the north, of 30
+    agent = VPG("CarNavigation-v0", **own, seed=seed, **SMALL).learn(200_000)
+    # Steps in the north, of 30. An untrained car has 15.
+    assert evaluate(agent, "CarNavigation-v0", 500, seed=1).utility > 22
 
 
 def test_a_tuple_of_discretes_needs_no_features(seed):

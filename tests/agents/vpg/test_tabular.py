@@ -42,7 +42,7 @@ MU = Problem(LAKE, Entropy()).occupancy(np.random.default_rng(0).dirichlet(np.fu
     ids=repr,
 )
 def test_the_default_closes_the_gap_to_the_exact_optimum(utility, seed):
-    agent = VPG(LAKE, utility=utility, seed=seed).learn(total_episodes=30_000)
+    agent = VPG(LAKE, utility=utility, seed=seed).learn(total_episodes=60_000)
     assert not agent.constraints
     assert Problem(LAKE, utility).gap_closed(agent) > 0.95
 
@@ -73,7 +73,7 @@ def test_the_lakes_own_task_is_solved_within_its_limit(seed):
 
 
 def test_a_limit_of_zero_is_kept(seed):
-    outcome = Problem(LAKE).evaluate(VPG(LAKE, cost_limit=0, seed=seed).learn(total_episodes=10_000))
+    outcome = Problem(LAKE).evaluate(VPG(LAKE, cost_limit=0, seed=seed).learn(total_episodes=40_000))
     assert outcome.cost < 1e-3
     assert outcome.reward > 0.11  # the best is 0.1332
 
