@@ -24,6 +24,12 @@ _MOST_EPISODES = 8
 _LEAST_POPULATION = 7
 
 
+def _pays_to_last(objectives: np.ndarray, lengths: np.ndarray) -> bool:
+    """Whether the samples that last longer earn more, and that explains most of the objective's variance."""
+    varied = np.ptp(lengths) > 0 and np.ptp(objectives) > 0
+    return bool(varied and np.corrcoef(objectives, lengths)[0, 1] > math.sqrt(0.5))
+
+
 class PopulationLearner(Learner):
     """What all updates share. ``self.search`` is a :class:`Gaussian` over the family's parameters."""
 
@@ -182,6 +188,7 @@ class PairLearner(PopulationLearner):
         constraints = terms.reshape(len(terms), *seeds[:paired].shape).mean(axis=2)
         errors = self._estimator.errors(terms, of_mean, plan, progress)
         # Until a policy lasts, ending early would look like the way to keep a limit.
-        warming_up = self._warms_up and progress < settings.warmup and np.ptp(rollouts.lengths) > 0
+        lengths = rollouts.lengths.reshape(seeds.shape).mean(axis=1)
+        warming_up = self._warms_up and progress < settings.warmup and _pays_to_last(objectives, lengths)
         search.tell(objectives[:paired], constraints, None if warming_up else errors, step)
         return {**row, "deviation": deviation, **problem.columns(search.control_name, search.controls)}

@@ -49,7 +49,7 @@ class CCESettings(Settings, EliteSettings):
         deviation, final_deviation: The first deviation; if paired, it falls geometrically to the second.
         step, final_step: alpha; if paired, it falls linearly to the second.
         warmup: If paired, the share of an agent's first run in which the objective alone chooses, as
-            long as episodes differ in length. Ending early would otherwise look like saving cost.
+            long as it mostly pays for lasting. Ending early would otherwise look like saving cost.
         retreat: If paired, the share by which the mean shrinks in an iteration while it is far over an
             aim and no pair differs in that cost any more.
         mean_share: If paired, the share of the population that is the mean itself, to measure its cost.

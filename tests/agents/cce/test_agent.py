@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from agents import CCE, Chance, CVaR, Mean, evaluate, load
+from agents.exact import Problem
 from safe_envs import CMDPWrapper
 from tests.toys import Dials, dials, fingerprint
 
@@ -204,6 +205,13 @@ def test_only_a_first_run_begins_by_ignoring_the_limit():
     second = [row["multiplier"] > 0 for row in agent.learn(total_episodes=200).history[len(first) :]]
     assert first == [False] * 4 + [True] * 12
     assert all(second)
+
+
+@pytest.mark.slow
+def test_the_limit_steers_from_the_start_where_lasting_is_not_what_pays(seed):
+    # The lake's episodes differ in length too. Left to its reward, a table settles at five times the limit.
+    agent = CCE("CostlyFrozenLake-v0", seed=seed).learn(500_000)
+    assert Problem("CostlyFrozenLake-v0").evaluate(agent).cost <= 2
 
 
 def test_the_population_fits_a_small_budget():
