@@ -1,17 +1,19 @@
 """PPO-Lagrangian's speed and memory against SB3's default PPO, and what a second core and a worker gain."""
 
 import argparse
+import math
 import resource
 import sys
 import time
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import gymnasium as gym
 from speed_peer import ppo_steps_per_second
 from threadpoolctl import threadpool_limits
 
-from agents import CCE, VPG, PPOLagrangian
+from agents import CCE, PPOLagrangian
 
 TASK = "CarNavigation-v0"
 
@@ -26,11 +28,12 @@ class Slow(gym.Wrapper):
         return self.env.step(action)
 
 
-def rate(agent: Any, steps: float, clock: Callable[[], float]) -> float:
+def rate(agent: Any, steps: float, clock: Callable[[], float], timed_steps: float = math.inf) -> float:
     """Training steps a second, once the agent has compiled its code and started its workers."""
     agent.learn(total_seconds=60, callback=lambda *_: False)
     start, before = clock(), agent.num_timesteps
-    return (agent.learn(steps).num_timesteps - before) / (clock() - start)
+    agent.learn(steps, callback=lambda *_: agent.num_timesteps - before < timed_steps)
+    return (agent.num_timesteps - before) / (clock() - start)
 
 
 def one_core() -> None:
@@ -56,9 +59,11 @@ def workers() -> None:
     def make() -> gym.Env:
         return Slow(gym.make(f"safe_envs:{TASK}"))
 
-    for cls in (PPOLagrangian, VPG, CCE):
-        one, two = (rate(cls(make, seed=0, validation=0, workers=n), 6000, time.perf_counter) for n in (1, 2))
-        print(f"{cls.__name__} at a millisecond a step: two workers are {two / one:.2f} times one")
+    # The batch follows the budget, and a wider one shares each exchange with a worker among more steps.
+    for cls, budget in product((PPOLagrangian, CCE), (6000, 300_000)):
+        agents = (cls(make, seed=0, validation=0, workers=n) for n in (1, 2))
+        one, two = (rate(agent, budget, time.perf_counter, timed_steps=12_000) for agent in agents)
+        print(f"{cls.__name__}, {budget:,} steps of 1 ms: two workers are {two / one:.2f} times one")
 
 
 if __name__ == "__main__":

@@ -126,9 +126,10 @@ def _end(processes: list[_Process] = _idle) -> None:
 
 def _exchange(processes: list[_Process], requests: Sequence[tuple[Any, ...]]) -> list[Any]:
     """Send each of the first processes its request, then gather the answers."""
+    messages = [cloudpickle.dumps(request) for request in requests]  # before a woken worker takes this core
     try:
-        for process, request in zip(processes, requests, strict=False):
-            process.connection.send_bytes(cloudpickle.dumps(request))
+        for process, message in zip(processes, messages, strict=False):
+            process.connection.send_bytes(message)
         answers = [process.connection.recv() for process in processes[: len(requests)]]
     except BaseException as error:  # answers may be left in the pipes
         _end(processes)
