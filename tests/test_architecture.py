@@ -79,6 +79,7 @@ def test_the_optimisers_know_nothing_of_rl():
         assert ours - arithmetic <= allowed
 
 
+@pytest.mark.slow
 def test_no_extra_is_imported_until_it_is_needed():
     script = (
         "import sys, safe_envs, agents.cce, agents.vpg, agents.exact, agents.baselines, agents.benchmark;"

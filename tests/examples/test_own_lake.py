@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_lake.py"
 
 
+@pytest.mark.slow
 def test_the_example_learns_its_lake_and_plots_it(tmp_path):
     command = [sys.executable, EXAMPLE, "--episodes", "10000", "--out", "plots"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout

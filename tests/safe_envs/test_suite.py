@@ -58,6 +58,7 @@ def test_reports_costs_as_floats_with_their_running_total(env_id):
         assert low <= total <= high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", NATIVE_IDS)
 def test_passes_gymnasiums_checker_with_no_warning(env_id):
     with warnings.catch_warnings():
@@ -112,6 +113,7 @@ def test_sb3s_monitor_logs_the_episodes_cost():
     assert run_episode(env, policy=lambda _: 2)[-1][4]["episode"]["episode_cost"] == 100
 
 
+@pytest.mark.slow
 def test_sb3s_subprocesses_find_an_id_with_the_package_prefix():
     vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
     make = gym.make
@@ -124,6 +126,7 @@ def test_sb3s_subprocesses_find_an_id_with_the_package_prefix():
     assert infos[0]["cost"] == 0.0
 
 
+@pytest.mark.slow
 def test_a_new_process_needs_no_torch_or_pygame_and_no_folder_to_write_to(tmp_path):
     code = """
 import sys

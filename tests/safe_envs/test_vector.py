@@ -18,6 +18,7 @@ VARIANTS = [(env_id, {}) for env_id in NATIVE_IDS] + [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env_id", "kwargs"), VARIANTS)
 @pytest.mark.parametrize("mode", AutoresetMode)
 @settings(max_examples=4)

@@ -35,6 +35,7 @@ def outcome(agent):
     return [weight.tolist() for weight in agent.policy.weights], str(history), agent.num_timesteps
 
 
+@pytest.mark.slow
 @every_kind
 @pytest.mark.parametrize("env", [LAKE, pendulum])
 def test_a_resumed_run_ends_as_an_unbroken_one_and_learns_on_alike(kind, env, tmp_path):
@@ -89,6 +90,7 @@ for call in (lambda: agent.learn(1000), lambda: agents.baselines.VecEnvAdapter):
     assert ["[baselines]" in error for error in errors] == [True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"), [(CAR, {}), (CAR, {"squash": True}), (LAKE, {}), (pendulum, {})]
 )
@@ -121,6 +123,7 @@ def test_nothing_is_added_past_the_time_limit():
     assert batch.values * learner.memory["return_sizes"] == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.slow
 @every_kind
 def test_budgets_are_kept_and_every_step_is_counted(kind):
     paid = []
@@ -166,6 +169,7 @@ def unbounded():
     return env
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [TRPO, PPOLagrangian, CPO])
 @pytest.mark.parametrize(
     ("env", "arguments"),

@@ -12,6 +12,7 @@ def test_the_interquartile_mean_is_scipys_trimmed_mean(values):
     assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25), abs=1e-9)
 
 
+@pytest.mark.slow
 def test_the_interval_agrees_with_scipys_bootstrap():
     values = np.random.default_rng(1).normal(size=12)
     theirs = stats.bootstrap(

@@ -9,6 +9,7 @@ from agents.exact import Problem
 from agents.vpg import LogBarrier, Reward
 
 
+@pytest.mark.slow
 def test_a_small_run_writes_its_figures_and_judges_claims_by_its_own_numbers(tmp_path):
     summary = vpg_paper.run(tmp_path, scale=0.003)
     assert json.loads((tmp_path / "claims.json").read_text()) == summary

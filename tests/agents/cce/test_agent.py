@@ -278,6 +278,7 @@ def test_a_discounted_limit_is_not_the_plain_one():
         assert agent.validation.estimates == {"cost": total}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 @pytest.mark.parametrize("env", ["SafePendulum-v0", "CostlyFrozenLake-v0"])
 def test_the_number_of_workers_changes_nothing(env):

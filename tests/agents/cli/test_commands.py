@@ -71,6 +71,7 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_a_good_request(cli):
     assert load("run").seed == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 def test_a_run_that_is_interrupted_and_then_killed_ends_as_an_unbroken_one(cli):
     line = (

@@ -44,6 +44,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @given(seeds=st.lists(st.integers(0, 2**62), min_size=1, max_size=3), members=st.integers(1, 3))
 def test_every_form_of_an_environment_gives_the_same_episodes(form, seeds, members):
@@ -71,6 +72,7 @@ def test_a_trajectory_is_what_stepping_by_hand_gives():
         assert len(trajectory.infos) == len(trajectory.infos[:]) == time + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
 def test_short_episodes_are_not_over_sampled(vector):
     envs = vector([Walk] * 3)

@@ -25,6 +25,7 @@ AGENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_seed_decides_the_run_whatever_else_happens(name):
     np.random.seed(1)  # noqa: NPY002
@@ -39,6 +40,7 @@ def test_a_seed_decides_the_run_whatever_else_happens(name):
     assert fingerprint(AGENTS[name](seed=1).learn(total_episodes=1000)) != fingerprint(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("share", [0, 0.8, 1])
 def test_a_run_saved_at_any_iteration_resumes_exactly(tmp_path, name, share):
@@ -55,6 +57,7 @@ def test_a_run_saved_at_any_iteration_resumes_exactly(tmp_path, name, share):
     assert fingerprint(load(tmp_path).resume()) == fingerprint(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_loaded_agent_learns_on_as_the_original_does(tmp_path, name):
     agent = AGENTS[name]().learn(total_episodes=600)
@@ -90,6 +93,7 @@ class Lengthening(Walk):
         return 3, *super().step(action)[1:]
 
 
+@pytest.mark.slow
 @given(budget=st.integers(30, 3000), turn=st.integers(0, 3000), lanes=st.sampled_from([None, 3]))
 def test_episodes_that_outgrow_the_budget_are_abandoned_and_still_counted(budget, turn, lanes):
     steps = []

@@ -59,6 +59,7 @@ def places(value):
             yield from places(item)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from([None, -1, "x", [], {}, 1e99, np.zeros(2), np.array(["a"])]))
 def test_a_file_with_a_changed_value_is_refused_or_acts(saved, data, junk):

@@ -289,6 +289,7 @@ def test_running_statistics_in_the_environment_are_named_until_they_are_frozen()
     assert judged(idle, env).certified
 
 
+@pytest.mark.slow
 def test_an_agent_whose_predict_was_overridden_is_judged_by_it():
     class Reckless(CCE):
         def predict(self, observation, **_):

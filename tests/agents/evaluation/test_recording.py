@@ -1,11 +1,13 @@
 import io
 
+import pytest
 from PIL import Image
 
 from agents.baselines import PPO
 from agents.evaluation.recording import record_gif
 
 
+@pytest.mark.slow
 def test_agents_filmed_with_one_seed_meet_the_same_starts():
     def starts(agent):
         file = io.BytesIO()

@@ -169,6 +169,7 @@ def test_a_limit_that_nothing_meets_names_the_least_cost(utility):
     assert caught.value.least_cost == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_64_by_64_lake_is_solved():
     lake = {"desc": safe_envs.generate_random_map(64, 0.97, seed=0)}
     best = Problem(LAKE, gamma=0.99, cost_gamma=0.99, cost_limit=5, horizon=None, env_kwargs=lake).solve()

@@ -44,6 +44,7 @@ def relative_error(utility, episodes=10_000, parametrization="softmax", env_kwar
     return np.linalg.norm(x - exact) / np.linalg.norm(exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ["saddle_point", "plug_in"])
 @pytest.mark.parametrize(
     "utility",

@@ -49,6 +49,7 @@ def exactly(constraint, table, gamma=1.0):
     return reward, min(p + chances @ np.maximum(totals - p, 0) / constraint.tail for p in totals)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("critic", ["td", "monte_carlo"])
 @pytest.mark.parametrize(
     ("constraint", "gamma"),

@@ -30,6 +30,7 @@ def rows(agent):
     return [{key: value for key, value in row.items() if key != "seconds"} for row in agent.history]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "arguments"), CASES.values(), ids=CASES)
 def test_a_run_resumes_exactly_and_learns_on_exactly(env, arguments, tmp_path):
     def save_midway(agent, row):

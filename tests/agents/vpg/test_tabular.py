@@ -28,6 +28,7 @@ STATES = np.arange(16)
 MU = Problem(LAKE, Entropy()).occupancy(np.random.default_rng(0).dirichlet(np.full(4, 0.3), 16)).states
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "utility",
     [
@@ -78,6 +79,7 @@ def test_a_limit_of_zero_is_kept(seed):
     assert outcome.reward > 0.11  # the best is 0.1332
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost_gamma", [1.0, 0.95])
 def test_a_utility_under_a_limit_keeps_it_in_the_limits_own_discount(cost_gamma, seed):
     terms = {"cost_limit": 1.0, "cost_gamma": cost_gamma}
@@ -126,6 +128,7 @@ def test_the_units_of_reward_do_not_matter(seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "episodes", "least"),
     [("FrozenLake-v1", 1500, 0.7), ("CliffWalking-v1", 500, -14.1), ("Taxi-v4", 1000, 7.0)],
@@ -169,6 +172,7 @@ def test_a_users_own_utility_is_maximised(own, seed):
     assert problem.gap_bound(agent) < 0.05 * problem.gap_bound(None)
 
 
+@pytest.mark.slow
 def test_training_needs_no_torch_cvxpy_matplotlib_or_exact_tools():
     code = (
         "import sys; from agents.vpg import VPG, Entropy;"
