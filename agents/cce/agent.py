@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from agents.cce.learner import EliteLearner, PairLearner
-from agents.cce.parameterizations import Parameterization, table_or_network
+from agents.cce.parameterizations import Parameterization, is_tabular, table_or_network
 from agents.cce.settings import METHODS, NETWORK_ONLY, PRESETS, TABLE_DEFAULTS, TUNING_DEFAULTS, CCESettings
 from agents.cce.tuning import Bounds, ControllerParameters, TuningLearner, decode_bounds, encode_bounds
 from agents.common import acting
@@ -74,19 +73,19 @@ class CCE(Agent):
         episodes: int | None = None,
         elite_fraction: float = 0.25,
         common_starts: bool = True,
-        deviation: float = 0.95,
-        step: float = 0.7,
+        deviation: float = 0.75,
+        step: float = 0.9,
         averaging: float = 0.02,
         gamma: float = 1.0,
         # The policy
-        hidden: Sequence[int] = (16, 16),
+        hidden: Sequence[int] = (32, 16),
         activation: Literal["relu", "tanh"] = "relu",
         init_scale: float | None = None,
         stochastic: bool | None = None,
         normalize_observations: bool | None = None,
         # The paired updates
-        final_deviation: float = 0.13,
-        final_step: float = 0.14,
+        final_deviation: float = 0.25,
+        final_step: float = 0.25,
         ease_in: float | None = None,
         retreat: float = 0.1,
         mean_share: float = 1 / 12,
@@ -146,7 +145,7 @@ class CCE(Agent):
             defaults = TUNING_DEFAULTS
             for name in changes.keys() & NETWORK_ONLY:
                 warnings.warn(f"The setting {name} has no effect with a controller.", stacklevel=5)
-        elif isinstance(self.observation_space, Discrete) and isinstance(self.action_space, Discrete):
+        elif is_tabular(self.observation_space, self.action_space):
             defaults = TABLE_DEFAULTS
         presets = dict(self.presets)
         if changes.get("update") != "elites":

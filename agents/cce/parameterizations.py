@@ -1,10 +1,10 @@
 """Map the vectors that CCE searches to policies, and back: tables and networks. See also tuning.py."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, flatdim, flatten_space
+from gymnasium.spaces import Box, Discrete, Space, flatdim, flatten_space
 
 from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
 from agents.common import spaces
@@ -197,8 +197,15 @@ class Networks(Parameterization):
         }
 
 
+def is_tabular(observation_space: Space, action_space: Space) -> bool:
+    """Return whether policies for these spaces are tables."""
+    return isinstance(observation_space, Discrete) and isinstance(action_space, Discrete)
+
+
 def table_or_network(problem: CMDP, settings: CCESettings) -> Parameterization:
     """Return tables where observations and actions are both Discrete, and otherwise networks."""
-    if isinstance(problem.observation_space, Discrete) and isinstance(problem.action_space, Discrete):
-        return Tables(problem.observation_space, problem.action_space, settings)
+    if is_tabular(problem.observation_space, problem.action_space):
+        return Tables(
+            cast(Discrete, problem.observation_space), cast(Discrete, problem.action_space), settings
+        )
     return Networks(problem, settings)

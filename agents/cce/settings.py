@@ -18,6 +18,9 @@ _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
     "pairs": {"kp": 6.0},
     "elites": {
         "population": 50,
+        "hidden": (16, 16),
+        "deviation": 0.95,
+        "step": 0.7,
         "elite_fraction": 0.2,
         "init_scale": 0.0,
         "normalize_observations": False,
@@ -25,14 +28,21 @@ _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
 }
 TABLE_DEFAULTS: dict[str, Any] = {
     # A narrower search no longer changes the action of a saturated softmax, and stays with its first finds.
+    "deviation": 0.95,
     "final_deviation": 0.7,
     "step": 0.5,
+    "final_step": 0.14,
+    # A table's samples differ in a few states, and the one that meets a sparse reward often pays for it too.
+    "first_threshold": 1.5,
+    "kp": 9.0,  # so that the threshold still falls below 0 as soon as the mean is well over its target
 }
 TUNING_DEFAULTS: dict[str, Any] = {
     # A controller knows the task, so it keeps the limits from the start, and has no network to desaturate.
     "ease_in": 0.0,
     "first_threshold": 0.0,
     "retreat": 0.0,
+    "deviation": 0.95,
+    "final_deviation": 0.13,
     # Its run has under a hundred iterations, so each must go further, and more of them be averaged.
     "step": 1.0,
     "final_step": 0.2,
@@ -51,13 +61,14 @@ class CCESettings(Settings, EliteSettings):
     """Parameters are searched in units of ``1 / sqrt(fan_in)``, so deviations suit any network.
 
     For a table the unit is 4 logits, and for a controller an eighth of each parameter's range. A controller
-    changes some defaults: ``ease_in=0``, ``first_threshold=0``, ``retreat=0``, ``step=1``, ``final_step=0.2``
-    and ``averaging=0.1``. Under a chance that is rare for its budget, its deviation stays up to 0.35.
-    A table has ``final_deviation=0.7`` and ``step=0.5``.
+    changes some defaults: ``ease_in=0``, ``first_threshold=0``, ``retreat=0``, ``averaging=0.1``, a step from
+    1 to 0.2, and a deviation from 0.95 to 0.13, or up to 0.35 under a chance that is rare for its budget.
+    A table has ``first_threshold=1.5``, ``kp=9``, a step from 0.5 to 0.14, and a deviation from 0.95 to 0.7.
 
     Attributes:
         update: ``"paired_elites"`` is the paper's elite rule on estimates from mirrored pairs.
             ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``,
+            ``hidden=(16, 16)``, ``deviation=0.95``, ``step=0.7``,
             ``elite_fraction=0.2``, ``init_scale=0`` and ``normalize_observations=False``.
             ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``.
             The first and the last are the *paired* updates.
@@ -99,10 +110,10 @@ class CCESettings(Settings, EliteSettings):
     episodes: int | None = None
     elite_fraction: float = 0.25
     common_starts: bool = True
-    deviation: float = 0.95
-    final_deviation: float = 0.13
-    step: float = 0.7
-    final_step: float = 0.14
+    deviation: float = 0.75
+    final_deviation: float = 0.25
+    step: float = 0.9
+    final_step: float = 0.25
     ease_in: float | None = None
     retreat: float = 0.1
     mean_share: float = 1 / 12
@@ -114,7 +125,7 @@ class CCESettings(Settings, EliteSettings):
     scale_rate: float = 0.05
     bound: float = 10.0
     averaging: float = 0.02
-    hidden: tuple[int, ...] = (16, 16)
+    hidden: tuple[int, ...] = (32, 16)
     activation: str = "relu"
     init_scale: float | None = None
     stochastic: bool | None = None
