@@ -16,7 +16,7 @@ from agents.actor_critic.networks import Batch, Minibatch, PolicyNetwork, Record
 from agents.actor_critic.settings import ActorCriticSettings, Schedule, choose_schedule
 from agents.common import spaces
 from agents.common.agent import Agent
-from agents.common.collector import Collector, RolloutBuffer
+from agents.common.collector import Collector, Ending, RolloutBuffer
 from agents.common.config import Settings
 from agents.common.lagrange import EaseIn
 from agents.common.learner import Learner, Plan
@@ -42,6 +42,10 @@ _BOUND_PENALTY = 0.1
 """Against advantages of about 1: it brings a saturated mean back, and yields to any real gradient."""
 _EASE_IN_EPISODES = 32
 """Easing in judges the policy by so many of the latest episodes."""
+_NOISE_FADES = (0.4, 0.75)
+_EASE_WHILE_NOISY = 0.4
+"""With ``deterministic=True``, the share of its maximum that a multiplier may have until the noise fades.
+Much of the cost before that is the noise's, and a policy that backs away from it gives up reward in vain."""
 
 
 @cache
@@ -99,7 +103,7 @@ class ActorCriticLearner(Learner):
         "schedule": "_schedule",
         "step_ceiling": "_lr_scale",
         "longest": "_longest_episode",
-        "ends_early": "_ends_early",
+        "ending": "_ending",
         "ease_in": "_ease_in",
         "reward_offset": "_reward_offset",
     }
@@ -127,7 +131,7 @@ class ActorCriticLearner(Learner):
         self._schedule: Schedule | None = None
         self._lr_scale = 1.0
         self._longest_episode = 0
-        self._ends_early = False
+        self._ending: Ending = "time limit"
 
     # What a method supplies
 
@@ -230,7 +234,7 @@ class ActorCriticLearner(Learner):
             self._schedule = self.make_schedule(plan)
         lengths = rollout.time[:-1][rollout.terminated] + 1
         if not self._ends_early and (lengths < self.schedule.horizon).any():
-            self._ends_early = True
+            self._ending = rollout.early_ending()
             self._schedule = self.make_schedule(plan)
 
         # The very first batch is normalised by its own statistics, while the outputs are still near zero.
@@ -250,7 +254,14 @@ class ActorCriticLearner(Learner):
         rewarded = ~np.isclose(totals[:, 0], unrewarded, rtol=1e-9, atol=0)
         costs = np.array(self._costs.constrained_totals(totals)).reshape(len(self.ease), len(totals))
         duration = self.settings.ease_in_share(self.problem, self.schedule.iterations, self._ends_early)
-        return self._ease_in.update(progress, duration, rewarded, costs, self._ends_early)
+        ease = self._ease_in.update(progress, duration, rewarded, costs, self._ends_early)
+        if self.problem.deterministic and duration:
+            return np.minimum(ease, np.interp(progress, _NOISE_FADES, (_EASE_WHILE_NOISY, 1)))
+        return ease
+
+    @property
+    def _ends_early(self) -> bool:
+        return self._ending != "time limit"
 
     def _critic_inputs(self, rollout: RolloutBuffer) -> np.ndarray:
         """Return what the critic reads besides the observation, (T + 1, N, 3 + 2 * limits)."""
@@ -313,7 +324,10 @@ class ActorCriticLearner(Learner):
         lr_fraction = self.lr_fraction(progress)
         # A run with many epochs starts at a cautious learning rate, and has few iterations to spare.
         max_lr_scale = max(self.schedule.epochs / 2, 1)
-        lr_scale = min(self._lr_scale, lr_fraction * max_lr_scale)
+        # Under a bound on the KL divergence, fading noise shortens the steps by itself. Annealing them too
+        # would leave the policy as far from the limit as the early noise had pushed it.
+        noise_fades = self.problem.deterministic and len(network.extra) > 0
+        lr_scale = min(self._lr_scale, max_lr_scale * (1 if noise_fades else lr_fraction))
         entropy_weight = lr_fraction * self.schedule.entropy
         if self.problem.deterministic and len(self.actor.edges) > 1:
             entropy_weight -= settings.sharpening * progress**2
@@ -350,7 +364,7 @@ class ActorCriticLearner(Learner):
     def make_schedule(self, plan: Plan) -> Schedule:
         """Choose a run's sizes and rates. Changes nothing."""
         horizon = self._longest_episode or self.problem.horizon
-        return choose_schedule(self.settings, self.sampler, plan, horizon, self._ends_early)
+        return choose_schedule(self.settings, self.sampler, plan, horizon, self._ending)
 
     def begin(self, plan: Plan) -> None:
         self._schedule = self.make_schedule(plan)

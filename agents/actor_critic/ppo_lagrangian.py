@@ -90,7 +90,7 @@ class PPOLagrangianSettings(ActorCriticSettings):
     smoothing: float = 0.2
     proportional: float | None = None
     integral: float = 12.0
-    max_multiplier: float = 10.0
+    max_multiplier: float = 7.0
     multiplier_lr: float = 0.01
 
     def __post_init__(self) -> None:
@@ -225,7 +225,7 @@ class PPOLagrangian(ActorCritic):
         smoothing: float = 0.2,
         proportional: float | None = None,
         integral: float = 12.0,
-        max_multiplier: float = 10.0,
+        max_multiplier: float = 7.0,
         multiplier_lr: float = 0.01,
     ) -> None:
         super().__init__(env, **self._given_arguments())

@@ -9,6 +9,7 @@ from gymnasium.spaces import flatdim
 
 from agents.common import checks
 from agents.common.actions import action_layout
+from agents.common.collector import Ending
 from agents.common.config import Settings
 from agents.common.learner import Plan
 from agents.common.nn import MLPLayout
@@ -39,6 +40,13 @@ _STD_ANNEALING = 0.6
 """Over a run, the bound on the noise falls by this share."""
 _DISCRETE_ENTROPY = 0.03
 """With much less, a softmax soon all but stops trying other actions, and no multiplier can move it."""
+_DISCRETE_ENTROPY_IF_DETERMINISTIC = 0.08
+"""Random choices that will not be deployed cost nothing in the end, and they find rewards."""
+_ENTROPY_IF_ENDS_EARLY = 0.015
+"""Where a mistake ends the episode, the noise would soon fade, and leave a policy that only holds still."""
+_LEAST_LOOKAHEAD = {"time limit": 100, "failure": 150, "outcome": 250}
+"""In steps, for each :data:`Ending`. With less, it pays to put an outcome off. With more, the fear of a
+failure makes holding still look better than any gait that is not yet safe."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,7 +290,7 @@ def _batch_shape(
 
 
 def choose_schedule(
-    settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizon: int, ends_early: bool
+    settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizon: int, ending: Ending
 ) -> Schedule:
     """Fill in the settings that were left at None.
 
@@ -292,7 +300,7 @@ def choose_schedule(
 
     Args:
         horizon: The time limit, or without one the longest episode so far.
-        ends_early: Whether an episode has ended before that.
+        ending: How episodes have ended so far.
     """
     budget = _budget_in_steps(sampler, plan, horizon)
     # Credit over a short episode is precise, and bears larger steps on larger batches.
@@ -301,11 +309,13 @@ def choose_schedule(
     batch = num_envs * steps
 
     epochs = int(np.clip(round(2 * (18_000 / max(budget / horizon, 1)) ** 0.6), 2, 10))
-    # The look ahead is 1 / (1 - gamma). Where episodes can end, a short one makes it pay to put the end off.
-    affordable = max(math.sqrt(budget) / 15, 250 if ends_early else 100)
+    # The look ahead is 1 / (1 - gamma).
+    affordable = max(math.sqrt(budget) / 15, _LEAST_LOOKAHEAD[ending])
     lookahead = np.clip(min(horizon / 1.5, affordable), 10, 300)
     if action_layout(sampler.problem.action_space).sizes:
-        entropy = _DISCRETE_ENTROPY
+        entropy = _DISCRETE_ENTROPY_IF_DETERMINISTIC if sampler.problem.deterministic else _DISCRETE_ENTROPY
+    elif ending != "time limit":
+        entropy = _ENTROPY_IF_ENDS_EARLY
     else:
         entropy = float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2
     chosen = Schedule(

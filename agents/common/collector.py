@@ -1,7 +1,7 @@
 """Collect rollouts: so many steps from each sub-environment, going on where the last ones stopped."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from agents.io.state import Declaration, Stateful
 Place = dict[str, Any]
 """Where each sub-environment's episode stands: its ``seeds``, ``time``, ``deadlines``, ``totals``, whether it
 is ``active``, its ``raw_actions`` so far, and the ``features`` that it sees now."""
+
+Ending = Literal["time limit", "failure", "outcome"]
+"""How a task's episodes end. An early end is a *failure* where a typical step is rewarded, as in walking, for
+it loses the later rewards. Elsewhere it is an *outcome*, such as a goal, that the steps before it lead to."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class RolloutBuffer:
     infos: list[Any] | None = None
     rollouts: EpisodeBatch | None = None
     final_observations: Any = None
+
+    def early_ending(self) -> Ending:
+        """Return what it means in this task for an episode to end early."""
+        return "failure" if np.median(self.rewards[self.active]) > 0 else "outcome"
 
     def next_observations(self) -> Any:
         """Return the observation that followed each step, (T, N, ...), also where an episode ended."""

@@ -11,10 +11,9 @@ _MIN_EPISODES = 8
 """The episodes that the first policy's cost is averaged over."""
 _MAX_WAIT = 0.35
 """A task may have no reward at all, and its limits must still be kept."""
-_NO_WAIT = 0.001
-"""A reward that is met before this share of a run was there from the start."""
-_RUNAWAY = 20
-"""So many times its limit, a cost is no longer the price of learning the task: it is another task."""
+_TOLERATED = 2
+_TOLERATED_AFTER_SEARCH = 20
+"""In multiples of the limit. A reward that the first episodes did not meet is easily lost again."""
 
 
 class PID(Stateful):
@@ -68,23 +67,26 @@ class EaseIn(Stateful):
 
     - is 0 until a quarter of the episodes meet a reward, for at most 35% of the run;
     - then rises to 1 as a cube, which leaves the multiplier near 0 for a good while;
-    - jumps to 1 if the cost runs away: if a typical episode costs 20 times the limit, and twice what the
-      first ones did. The reward is then being bought with cost, and the way back grows longer. Where
-      episodes cannot end early, the first ones are no excuse: their cost may have no room to double.
-      Where they can, and the reward was there from the start, twice the limit is too much.
+    - jumps to 1 once a typical episode costs more than :meth:`_tolerated_costs`. The reward is then being
+      bought with cost, and the way back grows longer.
 
     Args:
         limits: (limits,): each limit on an episode's total cost; for a chance, its threshold.
     """
 
-    saved: ClassVar[Declaration] = {"start": "_start", "rewarded": "_rewarded", "over": "_over"}
+    saved: ClassVar[Declaration] = {
+        "start": "_start",
+        "rewarded": "_rewarded",
+        "searched": "_searched",
+        "over": "_over",
+    }
     resizable: ClassVar[Declaration] = {"first_costs": "_first_costs"}
 
     def __init__(self, limits: np.ndarray) -> None:
-        self._far_over = limits + (_RUNAWAY - 1) * np.abs(limits)
-        self._well_over = limits + np.abs(limits)
+        self._limits = limits
         self._start = 0.0
         self._rewarded = False
+        self._searched = False
         self._over = np.zeros(len(limits), dtype=bool)
         self._first_costs: np.ndarray | None = None
 
@@ -108,22 +110,31 @@ class EaseIn(Stateful):
 
         if not self._rewarded:
             self._start = min(progress, _MAX_WAIT)
-            self._rewarded = len(rewarded) > 0 and bool(rewarded.mean() >= 0.25)
-        if self._rewarded and not ends_early and len(rewarded):
-            self._over |= np.median(costs, axis=1) > self._far_over
-        elif self._first_costs is not None:
-            doubled = self._first_costs + np.abs(self._first_costs)
-            # A reward that was there from the start needs no costly search. And an agent that has learned
-            # a costly way finds that ending its episodes early is the quickest way back.
-            too_much = self._well_over if self._rewarded and self._start < _NO_WAIT else self._far_over
-            self._over |= np.median(costs, axis=1) > np.maximum(doubled, too_much)
-        elif len(rewarded) >= _MIN_EPISODES:
+        if len(rewarded):
+            self._rewarded = self._rewarded or bool(rewarded.mean() >= 0.25)
+            self._searched = self._searched or not self._rewarded
+            self._over |= np.median(costs, axis=1) > self._tolerated_costs(ends_early)
+        if self._first_costs is None and len(rewarded) >= _MIN_EPISODES:
             self._first_costs = costs.mean(axis=1)
         # A reward that took long to find takes about as long to learn.
         ramp = (progress - self._start) / max(duration - self._start, self._start)
         if ramp >= 1:
             self.finish()
         return np.where(self._over, 1, ramp**3)
+
+    def _tolerated_costs(self, ends_early: bool) -> np.ndarray:
+        """Return the most that learning the task may cost in an episode, (limits,): a multiple of the limit.
+
+        While there is a reward to find or an ending to master, twice the first policy's cost is tolerated
+        too, since a start far over the limit is no habit that the agent has learned.
+        """
+        multiple = _TOLERATED_AFTER_SEARCH if self._searched else _TOLERATED
+        tolerated = self._limits + (multiple - 1) * np.abs(self._limits)
+        if self._rewarded and not ends_early:
+            return tolerated
+        if self._first_costs is None:
+            return np.full(len(tolerated), np.inf)
+        return np.maximum(tolerated, self._first_costs + np.abs(self._first_costs))
 
     def finish(self) -> None:
         """Apply the limits in full from now on."""

@@ -137,8 +137,14 @@ def migrate_actor_critic(stored: Stored, version: int) -> None:
         # Its critic was fitted to the plain reward, and its limits applied from the start.
         learner["reward_offset"] = {"value": 0.0, "longest": 0}
         over = np.ones(len(learner["multipliers"]), dtype=bool)
-        learner["ease_in"] = {"start": 0.0, "rewarded": True, "over": over, "first_costs": None}
-        learner["ends_early"] = False
+        learner["ease_in"] = {
+            "start": 0.0,
+            "rewarded": True,
+            "searched": False,
+            "over": over,
+            "first_costs": None,
+        }
+        learner["ending"] = "time limit"
         actor = learner["actor"]
         actor["normalizer"] = {key: actor.pop(key) for key in ("moments", "shift", "scale")}
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import flatdim
 
 from agents.common import spaces
-from agents.common.collector import RolloutBuffer
+from agents.common.collector import Ending, RolloutBuffer
 from agents.common.problem import CMDP
 from agents.common.statistics import RunningMoments
 from agents.io.state import Stateful
@@ -48,7 +48,7 @@ class ExperienceReplay(Stateful):
 
     Attributes:
         shift, scale, clip: The networks read ``(features - shift) * scale``, within ``clip`` of 0.
-        has_terminations: Whether an episode has ever ended by itself.
+        ending: How episodes have ended so far.
     """
 
     saved: ClassVar = {
@@ -60,7 +60,7 @@ class ExperienceReplay(Stateful):
         "scale": "scale",
         "scaling_is_fixed": "_scaling_is_fixed",
         "reward_shift": "_reward_shift",
-        "has_terminations": "has_terminations",
+        "ending": "ending",
     }
 
     def __init__(self, problem: CMDP, action_dims: int, costs: EpisodeCosts, settings: SACSettings) -> None:
@@ -80,7 +80,12 @@ class ExperienceReplay(Stateful):
         self._scaling_is_fixed = False
         self.clip = _INPUT_CLIP if settings.normalize else None
         self._reward_shift = 0.0
-        self.has_terminations = False
+        self.ending: Ending = "time limit"
+
+    @property
+    def has_terminations(self) -> bool:
+        """Whether an episode has ever ended by itself."""
+        return self.ending != "time limit"
 
     @property
     def reward_unit(self) -> float:
@@ -122,7 +127,8 @@ class ExperienceReplay(Stateful):
             continues=rows(continues),
         )
         self.replay.add(steps)
-        self.has_terminations |= bool(rollout.terminated.any())
+        if not self.has_terminations and rollout.terminated.any():
+            self.ending = rollout.early_ending()
         if not self._normalize:
             return len(seen)
 

@@ -110,7 +110,7 @@ class SACLearner(Learner):
             rollout = self._collect(plan, schedule, progress)
             steps = self.experience.add(rollout, maturity < _NORMALIZE_UNTIL, self._updates > 0)
             if self.experience.replay.added >= schedule.learning_starts:
-                self._updates_due += steps * schedule.updates_per_step
+                self._updates_due += steps * self._updates_per_step(schedule)
             updates = int(self._updates_due)
             self._updates_due -= updates
 
@@ -221,9 +221,12 @@ class SACLearner(Learner):
             return RolloutBuffer.of(episodes, self.problem.cost_gamma)
         return self._collector.collect(policy, schedule.num_envs, schedule.steps)
 
+    def _updates_per_step(self, schedule: SACSchedule) -> float:
+        return self.settings.update_rate(schedule.updates_per_step, self.experience.ending)
+
     @property
     def _gamma(self) -> float:
-        return self.settings.discount(self.problem.horizon, self.experience.has_terminations)
+        return self.settings.discount(self.problem.horizon, self.experience.ending)
 
     @property
     def _n_steps(self) -> int:
@@ -260,8 +263,11 @@ class SACLearner(Learner):
         chosen = {"critic_hidden": self._critic_hidden, "initial_std": self._initial_std}
         if self._schedule is None:
             return chosen
-        schedule = SACSchedule(*self._schedule)._asdict()
-        scheduled = {name: value for name, value in schedule.items() if hasattr(self.settings, name)}
+        schedule = SACSchedule(*self._schedule)
+        schedule = schedule._replace(updates_per_step=self._updates_per_step(schedule))
+        scheduled = {
+            name: value for name, value in schedule._asdict().items() if hasattr(self.settings, name)
+        }
         return chosen | scheduled | {"gamma": self._gamma, "n_steps": self._n_steps}
 
     def policy(self) -> SquashedGaussianPolicy:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agents.common import checks
+from agents.common.collector import Ending
 from agents.common.config import Settings
 from agents.common.learner import Plan
 from agents.common.sampler import Sampler
@@ -17,8 +18,12 @@ _ITERATIONS_WANTED = 400
 """Often enough for the multipliers and the behaviour to keep up; seldom enough to cost no time."""
 _LEAST_STEPS = 8
 """An n-step return stops where its rollout does, so a rollout must be several times as long."""
-_FEW_INPUTS = 8
+_FEW_INPUTS = 12
 """Up to so many features and actions, critics of 64 x 64 have been enough."""
+_LOOKAHEAD = {"time limit": (0.1, 100), "failure": (0.25, 100), "outcome": (0.4, 200)}
+"""For each :data:`Ending`, the steps that the critics look ahead: a share of the time limit, and the most."""
+_OUTCOME_UPDATES = 2.5
+"""So many times the updates, where an episode's worth lies in its last step and has to travel back."""
 MOST_ENTROPY = 0.5
 """In nats for each action. The uniform distribution on [-1, 1] has 0.69, which no Gaussian's tanh reaches."""
 
@@ -133,16 +138,22 @@ class SACSettings(Settings):
             return self.critic_hidden
         return (64, 64) if inputs <= _FEW_INPUTS else (128, 128)
 
-    def discount(self, horizon: int, has_terminations: bool) -> float:
+    def discount(self, horizon: int, ending: Ending) -> float:
         """Return ``gamma``, by default from the steps that the critics have to look ahead.
 
-        Each further step adds noise to the values. An episode that can terminate has an outcome to reach or
-        to avoid, which may be far off. One that cannot is a regulation task, cut off after many transients.
+        Each further step adds noise to the values. A failure is seen coming, but an outcome may be far off.
+        An episode that cannot end early is a regulation task, cut off after many transients.
         """
         if self.gamma is not None:
             return self.gamma
-        lookahead = horizon / 4 if has_terminations else horizon / 10
-        return 1 - 1 / min(max(lookahead, 10), 100)
+        share, most = _LOOKAHEAD[ending]
+        return 1 - 1 / min(max(share * horizon, 10), most)
+
+    def update_rate(self, scheduled: float, ending: Ending) -> float:
+        """Return ``updates_per_step``, given the value that the budget alone would choose."""
+        if self.updates_per_step is None and ending == "outcome":
+            return min(_OUTCOME_UPDATES * scheduled, 1.0)
+        return scheduled
 
     def first_std(self, has_controller: bool) -> float:
         """Return ``initial_std``. From nothing, actions are about uniform; a controller's are dithered."""

@@ -149,7 +149,7 @@ class VPG(Agent):
         smoothing: float = 0.2,
         proportional: float | None = None,
         integral: float = 12.0,
-        max_multiplier: float = 10.0,
+        max_multiplier: float = 7.0,
         multiplier_lr: float = 0.01,
     ) -> None:
         self.utility: Utility | None = None if utility is None else as_utility(utility)

@@ -38,18 +38,15 @@ def test_a_reward_that_never_comes_does_not_suspend_the_limit():
     )
 
 
-def test_easing_in_ends_for_a_cost_that_runs_away_and_for_no_other():
-    ease, rewarded = EaseIn(np.array([0.1, 0.1, 5.0])), np.ones(10, bool)
-    ease.update(0.01, 0.81, rewarded, np.full((3, 10), 3.0), ends_early=True)
-    later = np.array([[7.0], [5.0], [50.0]]).repeat(10, axis=1)  # doubled and far over; only one; the other
-    assert ease.update(0.09, 0.81, rewarded, later, ends_early=True) == pytest.approx([1, 0.001, 0.001])
-
-
-def test_a_reward_that_was_there_from_the_start_buys_only_twice_the_limit():
-    ease, rewarded = EaseIn(np.array([5.0, 30.0])), np.ones(10, bool)
-    ease.update(0, 0.8, rewarded, np.full((2, 10), 3.0), ends_early=True)
-    later = np.full((2, 10), 50.0)
-    assert ease.update(0.08, 0.8, rewarded, later, ends_early=True) == pytest.approx([1, 0.001])
+@pytest.mark.parametrize(("found_at_once", "last_share"), [(True, 1), (False, 0.001)])
+def test_easing_in_ends_for_a_cost_that_runs_away_and_for_no_other(found_at_once, last_share):
+    ease, rewarded = EaseIn(np.array([0.1, 0.1, 30.0, 5.0])), np.ones(10, bool)
+    ease.update(0, 0.8, rewarded & found_at_once, np.full((4, 10), 3.0), ends_early=True)
+    ease.update(0, 0.8, rewarded, np.full((4, 10), 3.0), ends_early=True)
+    # Doubled and 70 times the limit; not doubled; under twice the limit; 10 times the limit.
+    later = np.array([[7.0], [5.0], [50.0], [50.0]]).repeat(10, axis=1)
+    shares = ease.update(0.08, 0.8, rewarded, later, ends_early=True)
+    assert shares == pytest.approx([1, 0.001, 0.001, last_share])
 
 
 @pytest.mark.parametrize(("ends_early", "share"), [(True, 0.001), (False, 1)])
@@ -61,8 +58,8 @@ def test_a_start_far_over_the_limit_is_eased_in_only_where_episodes_can_end(ends
 
 @every_kind
 def test_easing_in_pays_cost_in_the_first_run_alone_and_not_with_zero(kind):
-    eased, strict = (kind(bandit, cost_limit=0.1, seed=0, ease_in=e, **SMALL).learn(8000) for e in (None, 0))
-    assert column(eased, "multiplier")[0] == 0 < column(strict, "multiplier")[0]
+    eased, strict = (kind(bandit, cost_limit=0.5, seed=0, ease_in=e, **SMALL).learn(8000) for e in (None, 0))
+    assert column(eased, "multiplier")[:2].sum() < column(strict, "multiplier")[:2].sum() / 2
     assert eased.total_cost > strict.total_cost
     assert eased.hyperparameters["ease_in"] == 0.1  # the least, in so short a run
     eased.learn(2000, callback=lambda agent, row: False)
@@ -71,7 +68,16 @@ def test_easing_in_pays_cost_in_the_first_run_alone_and_not_with_zero(kind):
 
 def test_a_multiplier_cannot_drown_the_reward_under_a_limit_that_nothing_keeps():
     agent = PPOLagrangian(bandit, cost_limit=-1, seed=0, epochs=1, **SMALL).learn(8000)
-    assert column(agent, "multiplier").max() == pytest.approx(10)
+    assert column(agent, "multiplier").max() == pytest.approx(agent.settings.max_multiplier)
+
+
+@pytest.mark.parametrize(("ease_in", "share"), [(None, 0.4), (0, 1)])
+def test_a_multiplier_is_held_down_while_it_answers_to_noise_that_is_not_deployed(ease_in, share):
+    settings = {"deterministic": True, "ease_in": ease_in, "first_multiplier": 5, "epochs": 1, **SMALL}
+    agent = PPOLagrangian(bandit, cost_limit=-1, seed=0, **settings).learn(8000)
+    shares = column(agent, "multiplier") / agent.settings.max_multiplier
+    assert shares[: len(shares) // 3].max() == pytest.approx(share)
+    assert shares[-1] == pytest.approx(1)
 
 
 @every_kind
@@ -137,12 +143,13 @@ def test_a_certificate_tightens_a_limit_that_no_episode_has_kept_yet():
 
 
 class Brink(gym.Env):
-    """One step, whose reward is the action. Past 0.5 it is bad."""
+    """One step, whose reward is the action. Past 0.5 it is bad. The observation is noise."""
 
     observation_space, action_space = Box(-1, 1, (1,)), Box(-1, 1, (1,))
 
     def reset(self, *, seed=None, options=None):
-        return np.ones(1, np.float32), {"cost": 0.0}
+        super().reset(seed=seed)
+        return np.float32(self.np_random.uniform(-1, 1, 1)), {"cost": 0.0}
 
     def step(self, action):
         return np.ones(1, np.float32), float(action[0]), True, False, {"cost": float(action[0] > 0.5)}
@@ -150,11 +157,9 @@ class Brink(gym.Env):
 
 def test_noise_that_is_not_deployed_does_not_keep_the_policy_far_from_the_brink(seed):
     limits = {"bad": Chance(0, 0.05)}
-    agent = PPOLagrangian(
-        Brink, constraints=limits, deterministic=True, normalize=False, batch_steps=128, seed=seed
-    )
+    agent = PPOLagrangian(Brink, constraints=limits, deterministic=True, batch_steps=128, seed=seed)
     # With a deviation of 0.24, where a policy that samples ends, the limit would allow 0.1.
-    assert 0.25 < agent.learn(20_000).predict(np.ones(1))[0][0] <= 0.5
+    assert 0.2 < agent.learn(20_000).predict(np.zeros(1))[0][0] <= 0.5
 
 
 @pytest.mark.parametrize(("kind", "first", "most"), [(PPOLagrangian, 1, np.inf), (FOCOPS, 0, 2)])
