@@ -38,6 +38,8 @@ _LR_BACKOFF = 1.15
 """Halves the learning rate in five iterations whose KL divergence is over the target."""
 _MIN_KL_FRACTION = 0.25
 """With ``deterministic=True`` the KL target anneals to this share, which still lets the multiplier act."""
+_SHORT_RUN = 400
+"""In iterations. A longer run keeps up with the fading noise, and needs small last steps to settle."""
 _BOUND_PENALTY = 0.1
 """Against advantages of about 1: it brings a saturated mean back, and yields to any real gradient."""
 _EASE_IN_EPISODES = 32
@@ -325,9 +327,10 @@ class ActorCriticLearner(Learner):
         # A run with many epochs starts at a cautious learning rate, and has few iterations to spare.
         max_lr_scale = max(self.schedule.epochs / 2, 1)
         # Under a bound on the KL divergence, fading noise shortens the steps by itself. Annealing them too
-        # would leave the policy as far from the limit as the early noise had pushed it.
+        # would leave the policy of a short run as far from the limit as the early noise had pushed it.
         noise_fades = self.problem.deterministic and len(network.extra) > 0
-        lr_scale = min(self._lr_scale, max_lr_scale * (1 if noise_fades else lr_fraction))
+        anneals = not noise_fades or self.schedule.iterations > _SHORT_RUN
+        lr_scale = min(self._lr_scale, max_lr_scale * (lr_fraction if anneals else 1))
         entropy_weight = lr_fraction * self.schedule.entropy
         if self.problem.deterministic and len(self.actor.edges) > 1:
             entropy_weight -= settings.sharpening * progress**2
