@@ -34,16 +34,17 @@ PARTS = {
     "velocity": [
         Group(["HalfCheetahVelocity-v0"], BY_SAC, 250_000, 3, 50),
         Group(["HopperVelocity-v0", "Walker2dVelocity-v0"], BY_SAC, 500_000, 3, 50),
+        Group(["HopperVelocity-v0"], BY_PPO, 2e6, 3, 50),
     ],
     "cars": [
         Group(["CarNavigation-v0"], BY_PPO, 6e6, 5),
         Group(["CarNavigation-v0"], {"P3O": P3O, "FOCOPS": FOCOPS}, 6e6, 3),
-        Group(CARS, BY_CCE, 24e6, 10),
-        Group(["CostlyFrozenLake-v0"], BY_CCE, 500_000, 10),
+        Group(CARS, BY_CCE, 24e6, 5),
+        Group(["CostlyFrozenLake-v0"], BY_CCE, 500_000, 5),
     ],
     "classic": [
         Group(["SafePendulum-v0"], BY_SAC, 30_000, 5, 2000),
-        Group(["CostlyAcrobot-v1"], BY_PPO, 1e6, 3, 200),
+        Group(["CostlyAcrobot-v1"], BY_PPO, 1e6, 5, 200),
         Group(["CostlyAcrobot-v1"], BY_CCE, 3e6, 3, 200),
     ],
     "easing": [Group(["CarNavigation-v0"], {**BY_PPO, **NOT_EASED}, 6e6, 3)],

@@ -41,7 +41,7 @@ _STD_ANNEALING = 0.6
 _DISCRETE_ENTROPY = 0.03
 """With much less, a softmax soon all but stops trying other actions, and no multiplier can move it."""
 _DISCRETE_ENTROPY_IF_DETERMINISTIC = 0.08
-"""Random choices that will not be deployed cost nothing in the end, and they find rewards."""
+"""Random choices that will not be deployed find rewards. A controller needs none: it knows the task."""
 _ENTROPY_IF_ENDS_EARLY = 0.015
 """Where a mistake ends the episode, the noise would soon fade, and leave a policy that only holds still."""
 _LEAST_LOOKAHEAD = {"time limit": 100, "failure": 150, "outcome": 250}
@@ -312,8 +312,10 @@ def choose_schedule(
     # The look ahead is 1 / (1 - gamma).
     affordable = max(math.sqrt(budget) / 15, _LEAST_LOOKAHEAD[ending])
     lookahead = np.clip(min(horizon / 1.5, affordable), 10, 300)
-    if action_layout(sampler.problem.action_space).sizes:
-        entropy = _DISCRETE_ENTROPY_IF_DETERMINISTIC if sampler.problem.deterministic else _DISCRETE_ENTROPY
+    problem = sampler.problem
+    if action_layout(problem.action_space).sizes:
+        explores_freely = problem.deterministic and not problem.has_controller
+        entropy = _DISCRETE_ENTROPY_IF_DETERMINISTIC if explores_freely else _DISCRETE_ENTROPY
     elif ending != "time limit":
         entropy = _ENTROPY_IF_ENDS_EARLY
     else:
