@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from agents.cce.learner import EliteLearner, PairLearner
-from agents.cce.parameterizations import Parameterization, is_tabular, table_or_network
+from agents.cce.parameterizations import Parameterization, table_or_network
 from agents.cce.settings import METHODS, NETWORK_ONLY, PRESETS, TABLE_DEFAULTS, TUNING_DEFAULTS, CCESettings
 from agents.cce.tuning import Bounds, ControllerParameters, TuningLearner, decode_bounds, encode_bounds
 from agents.common import acting
@@ -20,6 +20,7 @@ from agents.common.learner import Learner
 from agents.common.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
 from agents.common.rollouts import EpisodeBatch
 from agents.common.sampler import Sampler
+from agents.common.spaces import is_tabular
 from agents.constraints import AnyConstraint, EpisodeFunction, apply
 from agents.io import migrations
 

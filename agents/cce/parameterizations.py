@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, cast
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, Space, flatdim, flatten_space
+from gymnasium.spaces import Box, Discrete, flatdim, flatten_space
 
 from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
 from agents.common import spaces
@@ -197,14 +197,9 @@ class Networks(Parameterization):
         }
 
 
-def is_tabular(observation_space: Space, action_space: Space) -> bool:
-    """Return whether policies for these spaces are tables."""
-    return isinstance(observation_space, Discrete) and isinstance(action_space, Discrete)
-
-
 def table_or_network(problem: CMDP, settings: CCESettings) -> Parameterization:
     """Return tables where observations and actions are both Discrete, and otherwise networks."""
-    if is_tabular(problem.observation_space, problem.action_space):
+    if spaces.is_tabular(problem.observation_space, problem.action_space):
         return Tables(
             cast(Discrete, problem.observation_space), cast(Discrete, problem.action_space), settings
         )

@@ -186,6 +186,11 @@ def as_batch(space: Space, observation: Any) -> tuple[Any, bool]:
     return (array[None] if single else array), single
 
 
+def is_tabular(observation_space: spaces.Space, action_space: spaces.Space) -> bool:
+    """Return whether policies for these spaces are tables."""
+    return isinstance(observation_space, spaces.Discrete) and isinstance(action_space, spaces.Discrete)
+
+
 def compatible(first: Space, second: Space) -> bool:
     """Return whether a policy for one space can read the other. The bounds of a Box may differ."""
     if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):

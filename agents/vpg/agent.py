@@ -6,7 +6,6 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from agents.common.agent import Agent
 from agents.common.config import records_arguments
@@ -14,6 +13,7 @@ from agents.common.envs import EnvLike
 from agents.common.learner import Learner
 from agents.common.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
 from agents.common.sampler import Sampler
+from agents.common.spaces import is_tabular
 from agents.constraints import AnyConstraint
 from agents.io import archive, migrations
 from agents.vpg import utilities
@@ -161,7 +161,7 @@ class VPG(Agent):
 
     def _build_settings(self, preset: str, changes: Mapping[str, Any]) -> TableSettings | NetworkSettings:
         """Build a table's settings or a network's. One of the other learner's is dropped, with a warning."""
-        finite = isinstance(self.observation_space, Discrete) and isinstance(self.action_space, Discrete)
+        finite = is_tabular(self.observation_space, self.action_space)
         is_table = finite and self.features is None
         own, other = (TableSettings, NetworkSettings) if is_table else (NetworkSettings, TableSettings)
         self._refuse_retired(changes, own)
