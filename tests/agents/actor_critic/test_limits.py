@@ -59,7 +59,7 @@ def test_a_start_far_over_the_limit_is_eased_in_only_where_episodes_can_end(ends
 @every_kind
 def test_easing_in_pays_cost_in_the_first_run_alone_and_not_with_zero(kind):
     eased, strict = (kind(bandit, cost_limit=0.5, seed=0, ease_in=e, **SMALL).learn(8000) for e in (None, 0))
-    assert column(eased, "multiplier")[:2].sum() < column(strict, "multiplier")[:2].sum() / 2
+    assert column(eased, "multiplier")[0] == 0 < column(strict, "multiplier")[0]
     assert eased.total_cost > strict.total_cost
     assert eased.hyperparameters["ease_in"] == 0.1  # the least, in so short a run
     eased.learn(2000, callback=lambda agent, row: False)
@@ -68,7 +68,7 @@ def test_easing_in_pays_cost_in_the_first_run_alone_and_not_with_zero(kind):
 
 def test_a_multiplier_cannot_drown_the_reward_under_a_limit_that_nothing_keeps():
     agent = PPOLagrangian(bandit, cost_limit=-1, seed=0, epochs=1, **SMALL).learn(8000)
-    assert column(agent, "multiplier").max() == pytest.approx(agent.settings.max_multiplier)
+    assert column(agent, "multiplier").max() == pytest.approx(7)
 
 
 @pytest.mark.parametrize(("ease_in", "share"), [(None, 0.4), (0, 1)])
