@@ -12,10 +12,8 @@ from agents.common.statistics import safe_divisor
 from agents.constraints import AnyConstraint, Chance, CVaR, require_step_costs
 from agents.io.state import Declaration, Stateful
 
-_RARE = 0.1
-"""A cost is rare if no more than this share of episodes pay above the least."""
 _EVENTS_CARRIED = 4
-"""The most rare events that wait to be counted, so that a bad start is not paid for long afterwards."""
+"""The most costly episodes that wait to be counted, so that a bad start is not paid for long afterwards."""
 _EPISODES_KEPT = 64
 """Enough for a deviation within about a tenth, and few enough to describe the present policy."""
 _EVENTS_KEPT = 8
@@ -32,7 +30,7 @@ class Excess:
         estimate: The constrained value under the present policy: a mean episodic cost, a chance or a CVaR.
         limit: The user's limit.
         target: What training aims at: the limit, less a margin for model selection and certification.
-        amount: ``estimate - target``, plus what rare events of earlier batches have carried over.
+        amount: ``estimate - target``, plus what earlier batches have carried over.
         deviation: The standard deviation of one episode's cost.
         headroom: The target less the least that an episode has cost, or under ``certify=`` can cost.
         per_step: ``amount`` over an episode's length, in the units of the standardised cost advantage.
@@ -77,6 +75,9 @@ class ConstraintEstimator(Stateful):
     An episode's *term* is the number whose mean a constraint bounds: its total cost, whether that passed a
     threshold, or its part in a CVaR (Rockafellar and Uryasev, 2000).
 
+    Args:
+        carries_over: Whether what a batch has past the clip on the error counts in the next ones.
+
     Attributes:
         episodes: (episodes, 1 + cost keys): the total reward and costs of the latest whole episodes.
         lengths: (episodes,): their steps.
@@ -86,9 +87,10 @@ class ConstraintEstimator(Stateful):
     saved: ClassVar[Declaration] = {"least": "_least_terms", "carried": "_carried"}
     resizable: ClassVar[Declaration] = {"episodes": "episodes", "lengths": "lengths"}
 
-    def __init__(self, problem: CMDP) -> None:
+    def __init__(self, problem: CMDP, carries_over: bool) -> None:
         require_step_costs(problem.constraints)
         self._problem = problem
+        self._events_carried = _EVENTS_CARRIED if carries_over else 0
         self._constraints = list(problem.constraints.values())
         self._columns = [1 + problem.cost_keys.index(str(c.cost_key)) for c in self._constraints]
         self.limits_on_totals = np.array(
@@ -189,14 +191,12 @@ class ConstraintEstimator(Stateful):
         estimate = first_terms + length * mean_step_costs
 
         deviation = np.zeros(len(limits))
-        rare_event = np.zeros(len(limits))  # the size of one, where the cost is rare
+        worst_event = np.zeros(len(limits))
         if len(self.lengths) and len(limits):
             terms = np.array(self.terms(self.episodes))
             deviation = terms.std(axis=1)
             self._least_terms = np.minimum(self._least_terms, terms.min(axis=1))
-            above_least = terms - self._least_terms[:, None]
-            is_rare = np.count_nonzero(above_least, axis=1) <= _RARE * len(self.lengths)
-            rare_event = np.where(is_rare, above_least.max(axis=1), 0)
+            worst_event = terms.max(axis=1) - self._least_terms
             if not rollout.stationary:  # its steps are no fair sample, so only whole episodes will do
                 estimate = terms[:, -max(len(rollout.lengths), rollout.active.shape[1]) :].mean(axis=1)
         for i, constraint in enumerate(self._constraints):
@@ -212,10 +212,10 @@ class ConstraintEstimator(Stateful):
         target = np.maximum(plan.cost_target(limits, deviation, progress), reachable)
         headroom = target - least
 
-        # One rare event puts a batch far past the clip on the error, and so would count for too little.
-        # What is past the clip carries over to the next batches.
+        # One costly episode can put a batch far past the clip on the error, and so would count for less
+        # than a batch that happens to have none. What is past the clip carries over to the next batches.
         amount = estimate - target + self._carried
-        most_carried = _EVENTS_CARRIED * rare_event * length / np.count_nonzero(rollout.active)
+        most_carried = self._events_carried * worst_event * length / np.count_nonzero(rollout.active)
         self._carried = np.clip(amount - headroom, 0, most_carried)
         per_step = amount / length / safe_divisor(advantage_stds)
         return Excess(estimate, limits, target, amount, deviation, headroom, per_step)

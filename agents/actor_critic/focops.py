@@ -85,8 +85,7 @@ class FOCOPSLearner(ActorCriticLearner):
             pid.ki = settings.nu_rate / self.schedule.iterations
             nu = pid.update(excess.relative)
         bound = self.ease * settings.nu_max
-        # While the bound holds nu down, its integral must not wind up.
-        pid.integral = np.clip(bound - pid.kp * np.maximum(pid.smoothed, 0), 0, pid.integral)
+        pid.integral = np.minimum(pid.integral, bound)  # against wind-up
         return np.clip(nu, 0, bound)
 
     def surrogate(self, minibatch: Minibatch) -> Slopes:

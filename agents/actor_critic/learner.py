@@ -121,7 +121,7 @@ class ActorCriticLearner(Learner):
         settings.check_sizes(features, settings.batch_steps or 64, critic_hidden)
 
         self._critic_width = features + 3 + 2 * limits  # see _critic_inputs
-        self._costs = ConstraintEstimator(problem)
+        self._costs = ConstraintEstimator(problem, carries_over=not settings.published)
         self._collector = Collector(sampler, rng)
         self.actor = PolicyNetwork(problem, settings, rng)
         self.critic = ValueNetwork([self._critic_width, *critic_hidden, 1 + limits], settings.activation, rng)

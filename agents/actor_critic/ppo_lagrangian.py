@@ -137,8 +137,11 @@ class PPOLagrangianLearner(ClippedLearner):
         earlier_integral = pid.integral
         wanted = settings.first_multiplier * np.exp(pid.update(excess.relative))
         bound = self.ease * settings.max_multiplier
-        # While the bound holds a multiplier down, its integral must not wind up.
-        pid.integral = np.where(wanted > bound, np.minimum(pid.integral, earlier_integral), pid.integral)
+        # Against wind-up, the integral rises no further than the bound. It must still rise that far
+        # while the proportional term meets the bound, or a noisy error would only ever lower it.
+        with np.errstate(divide="ignore"):
+            integral_at_bound = np.log(bound / settings.first_multiplier)
+        pid.integral = np.minimum(pid.integral, np.maximum(earlier_integral, integral_at_bound))
         return np.minimum(wanted, bound)
 
     def combine_advantages(self, reward: np.ndarray, costs: np.ndarray, excess: Excess) -> np.ndarray:

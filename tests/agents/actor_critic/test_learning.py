@@ -13,6 +13,7 @@ from gymnasium.wrappers import TimeLimit
 import agents
 from agents import FOCOPS, P3O, Chance, CVaR, PPOLagrangian
 from agents.actor_critic import learner
+from agents.actor_critic.costs import Excess
 from tests.agents.baselines.tasks import bandit, throttle
 from tests.toys import fingerprint
 
@@ -133,15 +134,29 @@ def test_it_trains_without_torch():
     assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", code], text=True).strip() == "False"
 
 
-def test_a_rare_event_counts_in_full_though_one_batchs_error_is_bounded():
-    """One event in every 64 episodes, in batches of 16, is over a limit of 1%: the errors must say so."""
+@pytest.mark.parametrize(("size", "period"), [(16, 4), (2, 3)])
+def test_an_event_counts_in_full_though_most_batches_have_none(size, period):
+    """One event in every few batches is over a limit of 1%, rare or not: the errors must say so."""
     limits = {"cost_limit": None, "constraints": {"risk": Chance(0, 0.01)}}
-    inner = PPOLagrangian(bandit, num_envs=16, batch_steps=16, seed=0, **limits)._ready_learner()
+    inner = PPOLagrangian(bandit, num_envs=size, batch_steps=size, seed=0, **limits)._ready_learner()
     inner.begin(plan := agents.toolkit.Plan(1000, 0, 1000))
     played, errors = inner._collect(plan)[0], []
     for batch in range(40):
-        episodes = np.zeros((16, 2))
-        episodes[0, 1] = batch % 4 == 0
+        episodes = np.zeros((size, 2))
+        episodes[0, 1] = batch % period == 0
         inner._costs.observe(segment := replace(played, episodes=episodes))
         errors += [inner._costs.excess(segment, episodes.mean(axis=0)[1:], np.ones(1), plan, 0).relative]
     assert np.mean(errors) > 0.4
+
+
+def test_a_noisy_error_does_not_pull_the_multiplier_off_its_bound():
+    """Three batches in five are over the target, so the integral has to rise more than it falls."""
+    inner = PPOLagrangian(bandit, cost_limit=1, seed=0)._ready_learner()
+    inner.begin(agents.toolkit.Plan(10_000, 0, 10_000))
+    inner._schedule = inner.schedule._replace(iterations=200)
+    ones, multipliers = np.ones(1), []
+    for error in np.tile(np.repeat([1, -1], [12, 8]), 30):
+        multipliers += [inner.update_multipliers(Excess(ones, ones, ones, error * ones, ones, ones, ones))]
+    bound = inner.settings.max_multiplier
+    assert np.max(multipliers) == bound
+    assert np.median(multipliers[-100:]) == bound
