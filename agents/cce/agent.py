@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from agents.cce.learner import EliteLearner, PairLearner
-from agents.cce.parameterizations import Parameterization, table_or_network
+from agents.cce.parameterizations import Parameterization, network_is_too_dear, table_or_network
 from agents.cce.settings import METHODS, NETWORK_ONLY, PRESETS, TABLE_DEFAULTS, TUNING_DEFAULTS, CCESettings
 from agents.cce.tuning import Bounds, ControllerParameters, TuningLearner, decode_bounds, encode_bounds
 from agents.common import acting
@@ -139,7 +139,7 @@ class CCE(Agent):
     def _tunes_controller(self) -> bool:
         return self._bounds is not None or self.controller is not None
 
-    def _build_settings(self, preset: str, changes: Mapping[str, Any]) -> CCESettings:
+    def _build_settings(self, preset: str, changes: Mapping[str, Any], time_limit: int | None) -> CCESettings:
         self._refuse_retired(changes, self.settings_type)
         defaults: Mapping[str, Any] = {}
         if self._tunes_controller():
@@ -148,6 +148,8 @@ class CCE(Agent):
                 warnings.warn(f"The setting {name} has no effect with a controller.", stacklevel=5)
         elif is_tabular(self.observation_space, self.action_space):
             defaults = TABLE_DEFAULTS
+        elif time_limit and network_is_too_dear(self.observation_space, self.action_space, time_limit):
+            defaults = {"hidden": ()}
         presets = dict(self.presets)
         if changes.get("update") != "elites":
             presets["default"] = {**defaults, **presets["default"]}

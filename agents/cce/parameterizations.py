@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, cast
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, flatdim, flatten_space
+from gymnasium.spaces import Box, Discrete, Space, flatdim, flatten_space
 
 from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
 from agents.common import spaces
@@ -22,6 +22,7 @@ MAX_TABLE_ENTRIES = 2**23
 """The same for a table. An iteration draws every entry, and its episodes read only a few of them."""
 # Wide enough that samples are nearly deterministic at first: near-uniform ones rarely meet a sparse reward.
 _LOGIT_UNIT = 4.0
+_DEAR_STEPS = 1e6  # for one episode a weight. A network then needs hundreds of millions
 _INPUT_CLIP = 10.0  # standard deviations, as in Stable-Baselines3's VecNormalize
 _ROWS_OBSERVED = 4096  # of an iteration: enough for a mean and a variance, and cheap beside playing it
 _ROWS_ADOPTED = 100.0 * _ROWS_OBSERVED  # an adopted policy's scaling then drifts slowly
@@ -195,6 +196,17 @@ class Networks(Parameterization):
             "stochastic": bool(self._settings.stochastic),
             "normalize_observations": self.moments is not None,
         }
+
+
+def network_is_too_dear(observation_space: Space, action_space: Space, time_limit: int) -> bool:
+    """Return whether a linear policy should take the default network's place (Mania et al., 2018).
+
+    A pair of episodes gives the search one number, however long they are, and every weight needs many. With
+    many inputs and long episodes, the noise in the weights outweighs what hidden layers could add.
+    """
+    inputs, hidden = flatdim(observation_space), CCESettings.hidden
+    weights = MLPLayout([inputs, *hidden, action_layout(action_space).outputs]).size
+    return inputs > hidden[0] and weights * time_limit > _DEAR_STEPS
 
 
 def table_or_network(problem: CMDP, settings: CCESettings) -> Parameterization:

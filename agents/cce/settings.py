@@ -96,6 +96,8 @@ class CCESettings(Settings, EliteSettings):
         bound: With ``"elites"``, every parameter stays within plus or minus this.
         averaging: The returned policy averages the mean over about this share of the run.
         hidden, activation: The network. Discrete observations with Discrete actions get a table instead.
+            With more than 32 inputs, and episodes so long that one for each weight would take a million
+            steps, the default is a linear policy: ``hidden=()``.
         init_scale: The deviation with which the hidden layers of the first mean are drawn. None means
             1, or 0 if there are more inputs than the first layer has units.
         stochastic: Whether discrete actions are sampled. None means yes for a table, no for a network.

@@ -126,7 +126,7 @@ class Agent(TrainedAgent):
                 raise ValueError("The controller takes action masks. Give the agent action_masks=True.")
             if not self._tunes_controller():
                 spaces.check_supported(self.observation_space, self.action_space)
-            self.settings = self._build_settings(preset, settings)
+            self.settings = self._build_settings(preset, settings, safe_envs.get_time_limit(factory.env))
             if cost_limit is FROM_ENV and not self._takes_env_limit():
                 cost_limit = None
             self._attach(factory, cost_limit, constraints, cost_gamma)
@@ -179,8 +179,8 @@ class Agent(TrainedAgent):
         """What really runs under these settings, in a few words for reports."""
         return type(self).__name__
 
-    def _build_settings(self, preset: str, changes: Mapping[str, Any]) -> Settings:
-        """Build the settings. The spaces are known by now, so a subclass may choose their class by those."""
+    def _build_settings(self, preset: str, changes: Mapping[str, Any], time_limit: int | None) -> Settings:
+        """Build the settings. A subclass may choose them by the time limit and the spaces, known by now."""
         self._refuse_retired(changes, self.settings_type)
         return self.settings_type.build(self.presets, preset, changes)
 

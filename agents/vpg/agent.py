@@ -159,7 +159,9 @@ class VPG(Agent):
         self._not_restored: set[str] = set()  # after load, the user's code that has not been given back
         super().__init__(env, **self._given_arguments("utility", "features", "features_from"))
 
-    def _build_settings(self, preset: str, changes: Mapping[str, Any]) -> TableSettings | NetworkSettings:
+    def _build_settings(
+        self, preset: str, changes: Mapping[str, Any], time_limit: int | None
+    ) -> TableSettings | NetworkSettings:
         """Build a table's settings or a network's. One of the other learner's is dropped, with a warning."""
         finite = is_tabular(self.observation_space, self.action_space)
         is_table = finite and self.features is None

@@ -320,3 +320,19 @@ def test_the_paper_preset_has_the_papers_network_and_batch():
     agent = CCE("CarNavigation-v0", preset="paper", seed=0).learn(12_300)
     assert sum(array.size for array in [*agent.policy.weights, *agent.policy.biases]) == 2882
     assert agent.history[0]["episodes"] == 400
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments", "hidden"),
+    [
+        ("PointGoal1-v0", {}, ()),
+        ("PointGoal1-v0", {"hidden": (32, 16)}, (32, 16)),
+        ("PointGoal1-v0", {"env_kwargs": {"max_episode_steps": 100}}, (32, 16)),
+        ("SafePendulum-v0", {"env_kwargs": {"max_episode_steps": 5000}}, (32, 16)),
+    ],
+)
+def test_many_inputs_with_long_episodes_get_a_linear_policy(task, arguments, hidden, tmp_path):
+    CCE(task, seed=0, **arguments).save(tmp_path / "agent.npz")
+    loaded = CCE.load(tmp_path / "agent.npz")
+    assert loaded.settings.hidden == hidden
+    assert len(loaded.policy.weights) == len(hidden) + 1
