@@ -49,6 +49,8 @@ _N_STEPS = 3
 _ENTROPY_FALLS = (0.3, 0.8)
 _EXTRA_ENTROPY = 1.5
 """Nats more at first. Wide exploration finds a landing or a gait, and fine control needs little noise."""
+_EXTRA_ENTROPY_IF_TERMINATES = 1.0
+"""The entropy bonus is paid for each step, so a large one rewards putting off the end of an episode."""
 _CRITIC_HEAD_START = 1000
 """Updates for which an actor that starts well waits. Untrained critics would lead it astray."""
 
@@ -146,7 +148,8 @@ class SACLearner(Learner):
         settings = self.settings
         lr_fraction = 1 - (1 - _LAST_LR_FRACTION) * progress if settings.anneal else 1.0
         learning_rate = lr_fraction * settings.learning_rate
-        extra_entropy = np.interp(progress, _ENTROPY_FALLS, (_EXTRA_ENTROPY, 0)) if settings.anneal else 0
+        first_extra = _EXTRA_ENTROPY_IF_TERMINATES if self.experience.has_terminations else _EXTRA_ENTROPY
+        extra_entropy = np.interp(progress, _ENTROPY_FALLS, (first_extra, 0)) if settings.anneal else 0
         target_entropy = min(settings.target_entropy + extra_entropy, MOST_ENTROPY)
         batches = self.experience.batches(updates, settings.batch_size, self._gamma, self._n_steps, self.rng)
         for batch in batches:

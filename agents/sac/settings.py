@@ -62,7 +62,7 @@ class SACSettings(Settings):
         layer_norm: Whether the critics normalise their hidden layers, which keeps values from diverging.
         normalize: Whether observations, rewards, costs and values are scaled by running statistics.
         learning_rate, alpha_learning_rate: Adam's step size for the networks, and for the temperature.
-        anneal: Whether the step size falls to a tenth over the run, and the entropy starts 1.5 nats higher.
+        anneal: Whether the step size falls to a tenth over the run, and the entropy starts above its target.
         gamma: The critics' discount. It never changes what a limit means.
         n_steps: The steps of real rewards in a target. None takes 3 if episodes can terminate, and else 1.
         tau: The share of the way that the target networks move for each update.
