@@ -175,6 +175,7 @@ class ConstraintEstimator(Stateful):
         advantage_stds: np.ndarray,
         plan: Plan,
         progress: float,
+        tightening: float = 1.0,
     ) -> Excess:
         """Estimate how far each constrained value is over its target.
 
@@ -183,6 +184,7 @@ class ConstraintEstimator(Stateful):
             mean_step_costs: (limits,): the mean of :meth:`step_costs` over its steps.
             advantage_stds: (limits,): the deviations by which cost advantages were divided.
             plan, progress: They decide the target.
+            tightening: How far the target has come from the limit to the plan's, from 0 to 1.
         """
         limits = self._problem.limits
         recent = max(len(rollout.lengths), _RECENT_EPISODES)
@@ -210,6 +212,7 @@ class ConstraintEstimator(Stateful):
             least = np.minimum(least, [low for low, _ in plan.tightened.ranges])
         reachable = [target_floor(*pair) for pair in zip(least, limits, strict=True)]
         target = np.maximum(plan.cost_target(limits, deviation, progress), reachable)
+        target += (1 - tightening) * (limits - target)
         headroom = target - least
 
         # One costly episode can put a batch far past the clip on the error, and so would count for less

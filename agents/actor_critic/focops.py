@@ -148,7 +148,7 @@ class FOCOPS(ActorCritic):
         anneal: bool = True,
         ease_in: float | None = None,
         largest_std: float = 0.6,
-        final_std: float = 0.05,
+        final_std: float = 0.15,
         normalize_until: float = 0.4,
         num_envs: int | None = None,
         clip_range: float = 0.2,

@@ -37,7 +37,9 @@ _KL_STOP = 3.0
 _LR_BACKOFF = 1.15
 """Halves the learning rate in five iterations whose KL divergence is over the target."""
 _MIN_KL_FRACTION = 0.25
-"""With ``deterministic=True`` the KL target anneals to this share, which still lets the multiplier act."""
+"""The KL target falls to this share at the least, which still lets the multiplier act."""
+_FULL_KL_ITERATIONS = 200
+"""A run of up to so many iterations needs the whole KL target. A longer one gains by smaller steps."""
 _SHORT_RUN = 400
 """In iterations. A longer run keeps up with the fading noise, and needs small last steps to settle."""
 _BOUND_PENALTY = 0.1
@@ -194,7 +196,14 @@ class ActorCriticLearner(Learner):
 
         # 2. Move the multipliers by how far each cost is over its target.
         mean_step_costs = np.array([rows(costs).mean() for costs in step_costs])
-        self.excess = estimator.excess(rollout, mean_step_costs, self.advantage_stds[1:], plan, progress)
+        self.excess = estimator.excess(
+            rollout,
+            mean_step_costs,
+            self.advantage_stds[1:],
+            plan,
+            progress,
+            self._tightening(plan, progress),
+        )
         self.ease = self._update_ease(progress)
         multipliers = self.update_multipliers(self.excess)
         self.multipliers = np.asarray(multipliers, dtype=float).reshape(len(step_costs))
@@ -255,11 +264,26 @@ class ActorCriticLearner(Learner):
         unrewarded = self._reward_offset.value * self._costs.lengths[-_EASE_IN_EPISODES:]
         rewarded = ~np.isclose(totals[:, 0], unrewarded, rtol=1e-9, atol=0)
         costs = np.array(self._costs.constrained_totals(totals)).reshape(len(self.ease), len(totals))
-        duration = self.settings.ease_in_share(self.problem, self.schedule.iterations, self._ends_early)
+        duration = self._ease_in_share
         ease = self._ease_in.update(progress, duration, rewarded, costs, self._ends_early)
         if self.problem.deterministic and duration:
             return np.minimum(ease, np.interp(progress, _NOISE_FADES, (_EASE_WHILE_NOISY, 1)))
         return ease
+
+    def _tightening(self, plan: Plan, progress: float) -> float:
+        """Return the share of a certificate's margin that applies now. It comes after easing in.
+
+        That margin is wide. A policy that is still learning the task would meet it by doing nothing.
+        """
+        eased = self._ease_in_share
+        if plan.tightened is None or eased == 0:
+            return 1.0
+        duration = min(eased, 1 - eased) / 2
+        return float(np.clip((progress - eased) / duration, 0, 1))
+
+    @property
+    def _ease_in_share(self) -> float:
+        return self.settings.ease_in_share(self.problem, self.schedule.iterations, self._ends_early)
 
     @property
     def _ends_early(self) -> bool:
@@ -347,11 +371,17 @@ class ActorCriticLearner(Learner):
             np.minimum(network.extra, max_log_std, out=network.extra)
 
         if not settings.published:
-            # As the noise vanishes so does the gradient's signal, and steps of a fixed KL would wander.
-            shrinking = max(lr_fraction, _MIN_KL_FRACTION) if self.problem.deterministic else 1.0
-            lr_scale *= _lr_change(kl, shrinking * settings.target_kl)
+            lr_scale *= _lr_change(kl, self._kl_fraction(progress) * settings.target_kl)
             self._lr_scale = float(np.clip(lr_scale, _FINAL_LR_FRACTION, max_lr_scale))
         return kl
+
+    def _kl_fraction(self, progress: float) -> float:
+        """Return the share of ``target_kl`` at which the learning rate aims."""
+        fraction = min(_FULL_KL_ITERATIONS / self.schedule.iterations, 1.0)
+        # As the noise vanishes so does the gradient's signal, and steps of a fixed KL would wander.
+        if self.problem.deterministic:
+            fraction = min(fraction, self.lr_fraction(progress))
+        return max(fraction, _MIN_KL_FRACTION)
 
     def lr_fraction(self, progress: float) -> float:
         """Return the annealed learning rate, as a share of the first."""
@@ -393,7 +423,7 @@ class ActorCriticLearner(Learner):
         return self.schedule.as_settings() | {
             "critic_hidden": self.settings.critic_widths(self.problem.horizon),
             "initial_std": self.settings.first_std(self.problem),
-            "ease_in": self.settings.ease_in_share(self.problem, self.schedule.iterations, self._ends_early),
+            "ease_in": self._ease_in_share,
         }
 
     def policy(self) -> NetworkPolicy:

@@ -44,6 +44,8 @@ _DISCRETE_ENTROPY_IF_DETERMINISTIC = 0.08
 """Random choices that will not be deployed find rewards. A controller needs none: it knows the task."""
 _ENTROPY_IF_ENDS_EARLY = 0.015
 """Where a mistake ends the episode, the noise would soon fade, and leave a policy that only holds still."""
+_GAE_LAMBDA_IF_ENDS_EARLY = 0.9
+"""A chance ending swamps the returns of the steps before it, so the advantages lean more on the critic."""
 _LEAST_LOOKAHEAD = {"time limit": 100, "failure": 150, "outcome": 250}
 """In steps, for each :data:`Ending`. With less, it pays to put an outcome off. With more, the fear of a
 failure makes holding still look better than any gait that is not yet safe."""
@@ -141,7 +143,7 @@ class ActorCriticSettings(OnPolicySettings):
 
     ease_in: float | None = None
     largest_std: float = 0.6
-    final_std: float = 0.05
+    final_std: float = 0.15
     normalize_until: float = 0.4
     num_envs: int | None = None
     clip_range: float = 0.2
@@ -312,6 +314,10 @@ def choose_schedule(
     # The look ahead is 1 / (1 - gamma).
     affordable = max(math.sqrt(budget) / 15, _LEAST_LOOKAHEAD[ending])
     lookahead = np.clip(min(horizon / 1.5, affordable), 10, 300)
+    if ending == "time limit":
+        gae_lambda = float(np.interp(lookahead, (30, 100, 300), (0.9, 0.95, 0.97)))
+    else:
+        gae_lambda = _GAE_LAMBDA_IF_ENDS_EARLY
     problem = sampler.problem
     if action_layout(problem.action_space).sizes:
         explores_freely = problem.deterministic and not problem.has_controller
@@ -329,7 +335,7 @@ def choose_schedule(
         minibatches=int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
         learning_rate=0.002 * lr_scale * (2 / epochs) ** 0.75,
         gamma=float(1 - 1 / lookahead),
-        gae_lambda=float(np.interp(lookahead, (30, 100, 300), (0.9, 0.95, 0.97))),
+        gae_lambda=gae_lambda,
         entropy=entropy,
     )
     names = ("epochs", "minibatches", "learning_rate", "gamma", "gae_lambda", "entropy")
