@@ -130,7 +130,8 @@ class ActorCriticSettings(OnPolicySettings):
             its own number.
         clip_range: How far from 1 a likelihood ratio may move and still be rewarded.
         target_kl: The mean KL divergence that one iteration should not pass. The learning rate falls while
-            iterations do and rises while they do not, and an iteration ends at three times this.
+            iterations do and rises while they do not, and an iteration ends at three times this. A run of
+            over 200 iterations aims lower, down to a quarter.
         entropy: The first weight of the entropy bonus.
         sharpening: With ``deterministic=True``, the weight of an entropy penalty that grows over the
             run, and does for discrete actions what ``final_std`` does for continuous ones.

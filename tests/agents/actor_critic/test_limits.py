@@ -128,18 +128,29 @@ def test_a_chance_is_learned_though_every_episode_is_bad_at_first(kind, seed):
     assert column(agent, "cost")[-3:].mean() < 3
 
 
-def test_a_certificate_tightens_a_limit_that_no_episode_has_kept_yet():
-    def first_target(agent, row):
+def cost_targets_under_a_certificate(ease_in, iterations):
+    """Return an agent with a limit of 5, and its cost targets in its first iterations of about 20."""
+
+    def note_target(agent, row):
         targets.append(agent._learner.excess.target[0])
-        return False
+        return len(targets) < iterations
 
     targets, limits = [], {"steady": Mean(5, range=(0, 24))}
-    agent = PPOLagrangian(
-        lambda: TimeLimit(Corridor(), 24), constraints=limits, batch_steps=192, num_envs=8, seed=0
-    )
-    agent.learn(6000, certify=0.95, callback=first_target)
+    settings = {"batch_steps": 192, "num_envs": 8, "ease_in": ease_in}
+    agent = PPOLagrangian(lambda: TimeLimit(Corridor(), 24), constraints=limits, seed=0, **settings)
+    return agent.learn(6000, certify=0.95, callback=note_target), targets
+
+
+def test_a_certificate_tightens_a_limit_that_no_episode_has_kept_yet():
+    agent, targets = cost_targets_under_a_certificate(ease_in=0, iterations=1)
     assert agent._learner._costs.episodes[:, 1].min() > 5
     assert targets[0] < 4.5
+
+
+def test_a_certificate_tightens_the_limit_only_after_easing_in():
+    _, targets = cost_targets_under_a_certificate(ease_in=0.4, iterations=14)
+    assert targets[:5] == pytest.approx([5] * 5)
+    assert targets[-1] < 4.5
 
 
 class Brink(gym.Env):
