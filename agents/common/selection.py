@@ -2,9 +2,10 @@
 
 Training settles on the boundary of the feasible set, so its last iterate is outside about as often as
 inside. Here the snapshots race in rounds on shared episodes, and each round drops the weaker half.
+A small budget has room for only some of them. If those all break a limit, the others race for what is left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +26,8 @@ LEAST_EPISODES = 10
 """The fewest episodes on which a snapshot is ranked in a round."""
 _PASSES = 20
 """The most times that a round is extended with what short episodes have left over."""
+_CLEAR_VIOLATION = 2.0
+"""In standard errors over a limit. Further episodes are then better spent on another snapshot."""
 _FEW_EVENTS = 10
 """Where a limit allows fewer events than this in the whole sample, an estimate within it says little."""
 
@@ -70,6 +73,10 @@ class _Entry:
     score_sum: float = 0.0
     values: list[np.ndarray] = field(default_factory=list)
 
+    @property
+    def score(self) -> float:
+        return self.score_sum / self.episodes
+
 
 def _play(entries: list[_Entry], learner: Learner, episodes: int) -> bool:
     """Have all entries play the same new episodes. If the budget runs out first, none of them counts."""
@@ -99,14 +106,16 @@ def _rank(
 ) -> list[_Entry]:
     """Sort safe entries by score, then the rest by violation. The sample will yet grow ``growth`` times."""
     problem = learner.problem
-    terms = np.array([problem.terms(np.hstack(entry.values)) for entry in entries])
-    means, deviations = terms.mean(axis=2), terms.std(axis=2)
+    terms = [problem.terms(np.hstack(entry.values)) for entry in entries]
+    means = np.array([each.mean(axis=1) for each in terms])
+    deviations = np.array([each.std(axis=1) for each in terms])
+    episodes = np.array([[entry.episodes] for entry in entries])
     limits = np.array([tightened.values(row) for row in deviations]) if tightened else problem.limits
-    highs = means + safety * deviations / np.sqrt(terms.shape[2] * growth)
-    units = terms.std(axis=(0, 2)) + 1e-12
+    highs = means + safety * deviations / np.sqrt(episodes * growth)
+    units = np.hstack(terms).std(axis=1) + 1e-12
     risk = ((highs - limits) / units).max(axis=1)
     violation = (np.maximum(means - problem.limits, 0) / units).sum(axis=1)
-    order = np.lexsort(([-entry.score_sum for entry in entries], np.maximum(risk, 0), violation))
+    order = np.lexsort(([-entry.score for entry in entries], np.maximum(risk, 0), violation))
     # The safest stays near the front, so that a lucky round cannot leave only unsafe entries in the race.
     safest = order[np.argmin(risk[order])]
     return [entries[i] for i in dict.fromkeys([order[0], safest, *order])]
@@ -172,18 +181,48 @@ def select(
     Plays episodes, expected to last ``length`` steps at most, until ``budget`` has all but reached ``until``.
     If not even one pass fits, the result is the last snapshot, unchecked.
     """
-    room = max(budget.affordable_episodes(until - budget.spent, length), LEAST_EPISODES)
+    waiting = list(snapshots)
     each = LEAST_EPISODES * len(_FIELD_SIZES)
-    if (
-        tightened
-    ):  # Among many early snapshots, the boldest would win on a rare event that it happened to miss.
+    if tightened:
+        # Among many early snapshots, the boldest would win on a rare event that it happened to miss.
         rare = [2 / c.limit for c in tightened.constraints if isinstance(c, Chance)]
         each = int(max([each, *rare]))
-        snapshots = snapshots[len(snapshots) // 3 :]
-    starters = int(np.clip(room // each, 1, len(snapshots)))
-    latest_first = np.linspace(len(snapshots) - 1, 0, starters).round().astype(int)
-    entries = [_Entry(snapshots[i]) for i in latest_first]
+        waiting = waiting[len(waiting) // 3 :]
 
+    def room() -> int:
+        return budget.affordable_episodes(until - budget.spent, length)
+
+    def gives_way(leader: _Entry) -> bool:
+        """Say whether snapshots that have not played should get the rest of the budget."""
+        return bool(waiting) and room() >= LEAST_EPISODES and _clearly_violates(leader, learner)
+
+    winners: list[_Entry] = []
+    while not winners or gives_way(winners[-1]):
+        starters = int(np.clip(room() // each, 1, len(waiting)))
+        latest_first = np.linspace(len(waiting) - 1, 0, starters).round().astype(int)
+        entries = [_Entry(waiting.pop(i)) for i in latest_first]
+        winner = _race(entries, learner, budget, until, safety, length, tightened, gives_way)
+        if winner is None:
+            break
+        winners.append(winner)
+    if not winners:
+        return snapshots[-1], None
+    best = _rank(winners, learner, safety, 1, tightened)[0]
+    return best.policy, summarise(learner.sampler, best.score, np.hstack(best.values), best.capped)
+
+
+def _race(
+    entries: list[_Entry],
+    learner: Learner,
+    budget: Budget,
+    until: float,
+    safety: float,
+    length: float,
+    tightened: TightenedLimits | None,
+    gives_way: Callable[[_Entry], bool],
+) -> _Entry | None:
+    """Return the leader after the last round, or the first that gives way. None if no episode fitted."""
+    shares = [1 / size for size in _FIELD_SIZES]
     for done, size in enumerate(_FIELD_SIZES):
         entries = entries[:size]
         round_end = budget.spent + (until - budget.spent) / (len(_FIELD_SIZES) - done)
@@ -193,14 +232,17 @@ def select(
             if not (worth_it and _play(entries, learner, max(episodes, 1))):
                 break
         if not entries[0].episodes:
-            return snapshots[-1], None
-        shares = [1 / size for size in _FIELD_SIZES]
+            return None
         entries = _rank(entries, learner, safety, sum(shares) / sum(shares[: done + 1]), tightened)
+        if gives_way(entries[0]):
+            break
+    return entries[0]
 
-    best = entries[0]
-    return best.policy, summarise(
-        learner.sampler, best.score_sum / best.episodes, np.hstack(best.values), best.capped
-    )
+
+def _clearly_violates(entry: _Entry, learner: Learner) -> bool:
+    terms = learner.problem.terms(np.hstack(entry.values))
+    lows = terms.mean(axis=1) - _CLEAR_VIOLATION * terms.std(axis=1) / np.sqrt(entry.episodes)
+    return bool((lows > learner.problem.limits).any())
 
 
 def summarise(sampler: Sampler, objective: float, values: np.ndarray, capped: int) -> Validation:
