@@ -40,6 +40,9 @@ _LAST_LR_FRACTION = 0.1
 """Small late steps settle the policy, so that the episodes which steer the multipliers are about it."""
 _NOISE_FADES = (0.4, 0.8)
 """The progress over which exploration falls to ``final_noise``: from the first snapshot to the late ones."""
+_HELD_NOISE = 0.5
+"""The share of the noise's variance that lasts for a rollout, at first, where episodes end in an outcome.
+Reaching one takes the same push for many steps, which independent noise averages away."""
 _TIGHTENS = (0.7, 1.15)
 """In multiples of ``ease_in``: when the cost targets move from the limits to a margin inside them."""
 _NORMALIZE_UNTIL = 0.4
@@ -222,6 +225,9 @@ class SACLearner(Learner):
         if plan.unit == "episodes":
             episodes = self.sampler.run(policy, draw_seeds(self.rng, 1), record=True)
             return RolloutBuffer.of(episodes, self.problem.cost_gamma)
+        if self.experience.ending == "outcome" and not self._warm_start:
+            share = float(np.interp(schedule.maturity(progress), _NOISE_FADES, (_HELD_NOISE, 0)))
+            policy = policy.with_held_noise(share, schedule.num_envs, self.rng)
         return self._collector.collect(policy, schedule.num_envs, schedule.steps)
 
     def _updates_per_step(self, schedule: SACSchedule) -> float:

@@ -1,7 +1,7 @@
 """SAC's networks: a tanh-squashed Gaussian actor, its temperature, and twin critics with target networks."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -56,6 +56,7 @@ class SquashedGaussianPolicy(NetworkPolicy):
     Attributes:
         std_weight, std_bias: That head, (hidden width, actions) and (actions,).
         noise_scale: A factor on the deviation. Only training plays with another than 1.
+        noise_offsets: (rows, actions): added to the noise at every step of one rollout, and never saved.
     """
 
     kind = "squashed-gaussian"
@@ -63,6 +64,7 @@ class SquashedGaussianPolicy(NetworkPolicy):
     std_weight: np.ndarray = field(kw_only=True)
     std_bias: np.ndarray = field(kw_only=True)
     noise_scale: float = field(default=1.0, kw_only=True)
+    noise_offsets: np.ndarray | float = field(default=0.0, kw_only=True)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"std_weight": self.std_weight, "std_bias": self.std_bias, "noise_scale": self.noise_scale}
@@ -92,7 +94,18 @@ class SquashedGaussianPolicy(NetworkPolicy):
             hidden = np.maximum(hidden @ weight + bias, 0)
         mean = hidden @ self.weights[-1] + self.biases[-1]
         std = self.noise_scale * np.exp(_log_std(hidden @ self.std_weight + self.std_bias))
-        return np.tanh(mean + std * noise.normal(mean.shape[1]))
+        return np.tanh(mean + std * (noise.normal(mean.shape[1]) + self.noise_offsets))
+
+    def with_held_noise(self, share: float, rows: int, rng: np.random.Generator) -> "SquashedGaussianPolicy":
+        """Return a policy for one rollout, in which this share of the noise's variance is drawn only once.
+
+        A single action has the same distribution as before, but a row's actions are correlated in time.
+        """
+        held = rng.standard_normal((rows, len(self.std_bias)), dtype=np.float32)
+        fresh = math.sqrt(1 - share)
+        return replace(
+            self, noise_scale=fresh * self.noise_scale, noise_offsets=math.sqrt(share) / fresh * held
+        )
 
 
 class ActionSample(NamedTuple):

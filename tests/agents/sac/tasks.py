@@ -64,3 +64,18 @@ class Tank(gym.Env):
 
 def tank(**arguments):
     return gym.wrappers.TimeLimit(Tank(**arguments), 20)
+
+
+class Slope(gym.Env):
+    """Each step is charged until the foot of the slope is reached, which ends the episode. Speed costs."""
+
+    observation_space, action_space = Box(-2, 2, (1,)), Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.height = self.np_random.uniform(0.5, 1)
+        return np.array([self.height], np.float32), {}
+
+    def step(self, action):
+        self.height -= 0.15 + 0.1 * float(action[0])
+        return np.array([self.height], np.float32), -1.0, self.height <= 0, False, {"cost": max(action[0], 0)}

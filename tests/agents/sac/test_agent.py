@@ -8,7 +8,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import agents
 from agents import Chance, CVaR, SACLagrangian
-from tests.agents.sac.tasks import SMALL, Tank, tank
+from agents.common.distributions import Noise
+from tests.agents.sac.tasks import SMALL, Slope, Tank, tank
 from tests.toys import fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
@@ -148,3 +149,26 @@ def test_a_policy_loaded_under_other_limits_is_not_unlearned(tmp_path):
     # Its new critics have had too few updates to be followed.
     np.testing.assert_array_equal(loaded.predict(observations)[0], agent.predict(observations)[0])
     assert loaded.hyperparameters["ease_in"] == 0
+
+
+def test_held_noise_correlates_a_rows_actions_and_keeps_their_spread():
+    policy = SACLagrangian(tank(), cost_limit=1, initial_std=0.2, **QUICK)._ready_learner().policy()
+    rng, rows = np.random.default_rng(0), 20_000
+    observations = np.zeros((rows, *policy.observation_space.shape), np.float32)
+    held = policy.with_held_noise(0.5, rows, rng)
+    plain, first, second = (
+        np.arctanh(each.sample(observations, Noise(rng, rows))[:, 0]) for each in (policy, held, held)
+    )
+    assert first.std() == pytest.approx(plain.std(), rel=0.03)
+    assert np.corrcoef(first, second)[0, 1] == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_run_that_seeks_an_outcome_resumes_exactly(tmp_path):
+    def save_midway(agent, row):
+        if row["iteration"] == 12:
+            assert agent._learner.experience.ending == "outcome"
+            agent.save(tmp_path / "mid.npz")
+
+    whole = SACLagrangian(Slope, cost_limit=1, num_envs=3, **QUICK).learn(2000, callback=save_midway)
+    resumed = agents.load(tmp_path / "mid.npz", env=Slope).resume()
+    assert str(fingerprint(resumed)) == str(fingerprint(whole))
