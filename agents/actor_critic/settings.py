@@ -42,8 +42,9 @@ _DISCRETE_ENTROPY = 0.03
 """With much less, a softmax soon all but stops trying other actions, and no multiplier can move it."""
 _DISCRETE_ENTROPY_IF_DETERMINISTIC = 0.08
 """Random choices that will not be deployed find rewards. A controller needs none: it knows the task."""
-_ENTROPY_IF_ENDS_EARLY = 0.015
-"""Where a mistake ends the episode, the noise would soon fade, and leave a policy that only holds still."""
+_ENTROPY_IF_ENDS_EARLY = {"failure": 0.03, "outcome": 0.015}
+"""Where a mistake ends the episode, the noise would soon fade, and leave a policy that only holds still.
+That pull is strongest where every step survived is paid."""
 _GAE_LAMBDA_IF_ENDS_EARLY = 0.9
 """A chance ending swamps the returns of the steps before it, so the advantages lean more on the critic."""
 _LEAST_LOOKAHEAD = {"time limit": 100, "failure": 150, "outcome": 250}
@@ -324,7 +325,7 @@ def choose_schedule(
         explores_freely = problem.deterministic and not problem.has_controller
         entropy = _DISCRETE_ENTROPY_IF_DETERMINISTIC if explores_freely else _DISCRETE_ENTROPY
     elif ending != "time limit":
-        entropy = _ENTROPY_IF_ENDS_EARLY
+        entropy = _ENTROPY_IF_ENDS_EARLY[ending]
     else:
         entropy = float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2
     chosen = Schedule(
