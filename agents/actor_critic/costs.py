@@ -14,6 +14,8 @@ from agents.io.state import Declaration, Stateful
 
 _EVENTS_CARRIED = 4
 """The most costly episodes that wait to be counted, so that a bad start is not paid for long afterwards."""
+_PRECISE = 0.05
+"""The largest standard error of a precise relative error, whose range is -1 to 1."""
 _EPISODES_KEPT = 64
 """Enough for a deviation within about a tenth, and few enough to describe the present policy."""
 _EVENTS_KEPT = 8
@@ -57,6 +59,11 @@ class Excess:
         """
         unit = np.minimum(self.headroom, 2 * self.deviation)
         return self.amount / safe_divisor(np.maximum(unit, np.abs(self.amount)))
+
+    def is_precise(self, episodes: float) -> np.ndarray:
+        """Return whether :attr:`relative` has little noise, in a batch of so many episodes."""
+        noise_of_one = np.maximum(self.deviation / safe_divisor(self.headroom), 0.5)
+        return noise_of_one / np.sqrt(episodes) <= _PRECISE
 
 
 def _event_share(constraint: AnyConstraint) -> float:

@@ -85,7 +85,8 @@ class FOCOPSLearner(ActorCriticLearner):
             pid.ki = settings.nu_rate / self.schedule.iterations
             nu = pid.update(excess.relative)
         bound = self.ease * settings.nu_max
-        pid.integral = np.minimum(pid.integral, bound)  # against wind-up
+        most_integral = pid.most_integral(bound, excess.is_precise(self.schedule.batch_episodes))
+        pid.integral = np.clip(most_integral, 0, pid.integral)
         return np.clip(nu, 0, bound)
 
     def surrogate(self, minibatch: Minibatch) -> Slopes:
@@ -148,7 +149,7 @@ class FOCOPS(ActorCritic):
         anneal: bool = True,
         ease_in: float | None = None,
         largest_std: float = 0.6,
-        final_std: float = 0.15,
+        final_std: float | None = None,
         normalize_until: float = 0.4,
         num_envs: int | None = None,
         clip_range: float = 0.2,

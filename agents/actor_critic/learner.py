@@ -359,7 +359,7 @@ class ActorCriticLearner(Learner):
         if self.problem.deterministic and len(self.actor.edges) > 1:
             entropy_weight -= settings.sharpening * progress**2
         bound_penalty = 0.0 if settings.published else _BOUND_PENALTY
-        max_log_std = np.float32(np.log(settings.max_std(self.problem, progress)))
+        max_log_std = np.float32(np.log(settings.max_std(self.problem, progress, self._ends_early)))
 
         for rows in minibatches:
             minibatch = Minibatch(self.actor, batch, rows)
@@ -423,6 +423,7 @@ class ActorCriticLearner(Learner):
         return self.schedule.as_settings() | {
             "critic_hidden": self.settings.critic_widths(self.problem.horizon),
             "initial_std": self.settings.first_std(self.problem),
+            "final_std": self.settings.last_std(self._ends_early),
             "ease_in": self._ease_in_share,
         }
 

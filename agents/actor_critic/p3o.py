@@ -115,7 +115,7 @@ class P3O(ActorCritic):
         anneal: bool = True,
         ease_in: float | None = None,
         largest_std: float = 0.6,
-        final_std: float = 0.15,
+        final_std: float | None = None,
         normalize_until: float = 0.4,
         num_envs: int | None = None,
         clip_range: float = 0.2,

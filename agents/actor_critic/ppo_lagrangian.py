@@ -137,11 +137,10 @@ class PPOLagrangianLearner(ClippedLearner):
         earlier_integral = pid.integral
         wanted = settings.first_multiplier * np.exp(pid.update(excess.relative))
         bound = self.ease * settings.max_multiplier
-        # Against wind-up, the integral rises no further than the bound. It must still rise that far
-        # while the proportional term meets the bound, or a noisy error would only ever lower it.
         with np.errstate(divide="ignore"):
-            integral_at_bound = np.log(bound / settings.first_multiplier)
-        pid.integral = np.minimum(pid.integral, np.maximum(earlier_integral, integral_at_bound))
+            log_bound = np.log(bound / settings.first_multiplier)
+        most_integral = pid.most_integral(log_bound, excess.is_precise(self.schedule.batch_episodes))
+        pid.integral = np.minimum(pid.integral, np.maximum(earlier_integral, most_integral))
         return np.minimum(wanted, bound)
 
     def combine_advantages(self, reward: np.ndarray, costs: np.ndarray, excess: Excess) -> np.ndarray:
@@ -152,8 +151,7 @@ class PPOLagrangianLearner(ClippedLearner):
         if self.settings.proportional is not None:
             return self.settings.proportional
         # The gain multiplies the noise of the cost's estimate, which falls as a batch holds more episodes.
-        episodes = self.schedule.batch_steps / self.schedule.horizon
-        return float(np.interp(episodes, (32, 64), (1.5, 3.0)))
+        return float(np.interp(self.schedule.batch_episodes, (32, 64), (1.5, 3.0)))
 
     def hyperparameters(self) -> dict[str, Any]:
         chosen = super().hyperparameters()
@@ -215,7 +213,7 @@ class PPOLagrangian(ActorCritic):
         anneal: bool = True,
         ease_in: float | None = None,
         largest_std: float = 0.6,
-        final_std: float = 0.15,
+        final_std: float | None = None,
         normalize_until: float = 0.4,
         num_envs: int | None = None,
         clip_range: float = 0.2,

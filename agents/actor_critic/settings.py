@@ -125,7 +125,7 @@ class ActorCriticSettings(OnPolicySettings):
         largest_std: A continuous action's deviation never rises above this, or above ``initial_std``.
             Annealing lowers the bound.
         final_std: With ``deterministic=True``, that bound ends here, so that the multiplier comes to answer
-            to the noiseless policy that will be deployed.
+            to the noiseless policy that will be deployed. None is 0.05, or 0.15 where episodes can end early.
         normalize_until: The share of a run after which the normalisation stays fixed.
         num_envs: The sub-environments that share a batch's steps. An object or a vector environment has
             its own number.
@@ -145,7 +145,7 @@ class ActorCriticSettings(OnPolicySettings):
 
     ease_in: float | None = None
     largest_std: float = 0.6
-    final_std: float = 0.15
+    final_std: float | None = None
     normalize_until: float = 0.4
     num_envs: int | None = None
     clip_range: float = 0.2
@@ -158,8 +158,8 @@ class ActorCriticSettings(OnPolicySettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check("ease_in", checks.number, optional=True, at_least=0, below=1)
-        for name in ("largest_std", "final_std"):
-            self.check(name, checks.number, at_least=0.01, at_most=100)
+        self.check("largest_std", checks.number, at_least=0.01, at_most=100)
+        self.check("final_std", checks.number, optional=True, at_least=0.01, at_most=100)
         self.check("published", checks.flag)
         self.check("num_envs", checks.count, optional=True, at_most=100_000)
         for name in ("normalize_until", "survival"):
@@ -192,7 +192,15 @@ class ActorCriticSettings(OnPolicySettings):
         """Return ``initial_std``, or its default. A correction explores less, since the plant works."""
         return self.initial_std or (0.3 if problem.has_controller else 0.6)
 
-    def max_std(self, problem: CMDP, progress: float) -> float:
+    def last_std(self, ends_early: bool) -> float:
+        """Return ``final_std``, or its default.
+
+        Little noise lets a policy work close to its limit. Where a mistake ends the episode, more of it goes
+        on showing the policy such mistakes, which a certificate needs to be rare.
+        """
+        return self.final_std or (0.15 if ends_early else 0.05)
+
+    def max_std(self, problem: CMDP, progress: float, ends_early: bool) -> float:
         """Return the bound on a continuous action's deviation at this point of a run."""
         first = max(self.first_std(problem), self.largest_std)
         if not self.anneal:
@@ -201,7 +209,7 @@ class ActorCriticSettings(OnPolicySettings):
         if not problem.deterministic:
             return annealed
         # The square keeps the noise for the first half: a policy with little of it finds no new behaviour.
-        return min(annealed, first * (self.final_std / first) ** progress**2)
+        return min(annealed, first * (self.last_std(ends_early) / first) ** progress**2)
 
     def ignored(self) -> dict[str, str]:
         return {} if self.normalize else {"normalize_until": "with normalize=False"}
@@ -256,6 +264,11 @@ class Schedule(NamedTuple):
     @property
     def batch_steps(self) -> int:
         return self.num_envs * self.steps
+
+    @property
+    def batch_episodes(self) -> float:
+        """The episodes in a batch, if all run to the horizon."""
+        return self.batch_steps / self.horizon
 
     def as_settings(self) -> dict[str, float]:
         """Return the values that have the name of a setting."""

@@ -58,6 +58,14 @@ class PID(Stateful):
         self.integral = np.clip(self.integral + self.ki * error, *self._integral_range)
         return self.integral + self.kp * smoothed + self.kd * rise
 
+    def most_integral(self, bound: np.ndarray, is_precise: np.ndarray) -> np.ndarray:
+        """Return how far the integral may rise without winding up, if the control is cut at ``bound``.
+
+        With a precise error it leaves room for the proportional term. With a noisy one it must not: it would
+        rest in the batches that happen to be over the target, and fall in all the others.
+        """
+        return bound - is_precise * self.kp * np.maximum(self.smoothed, 0)
+
 
 class EaseIn(Stateful):
     """Lets an agent learn the task before its limits apply in full.

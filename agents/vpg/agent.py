@@ -129,7 +129,7 @@ class VPG(Agent):
         initial_std: float | None = None,
         ease_in: float | None = None,
         largest_std: float = 0.6,
-        final_std: float = 0.05,
+        final_std: float | None = None,
         normalize: bool = True,
         normalize_until: float = 0.4,
         batch_steps: int | None = None,

@@ -149,14 +149,27 @@ def test_an_event_counts_in_full_though_most_batches_have_none(size, period):
     assert np.mean(errors) > 0.4
 
 
+def multipliers_under(errors, kind, episodes_in_a_batch):
+    inner = kind(bandit, cost_limit=1, seed=0)._ready_learner()
+    inner.begin(agents.toolkit.Plan(10_000, 0, 10_000))
+    inner._schedule = inner.schedule._replace(
+        iterations=200, horizon=1, num_envs=episodes_in_a_batch, steps=1
+    )
+    ones = np.ones(1)
+    excesses = (Excess(ones, ones, ones, error * ones, ones, ones, ones) for error in errors)
+    return np.ravel([inner.update_multipliers(excess) for excess in excesses])
+
+
 def test_a_noisy_error_does_not_pull_the_multiplier_off_its_bound():
     """Three batches in five are over the target, so the integral has to rise more than it falls."""
-    inner = PPOLagrangian(bandit, cost_limit=1, seed=0)._ready_learner()
-    inner.begin(agents.toolkit.Plan(10_000, 0, 10_000))
-    inner._schedule = inner.schedule._replace(iterations=200)
-    ones, multipliers = np.ones(1), []
-    for error in np.tile(np.repeat([1, -1], [12, 8]), 30):
-        multipliers += [inner.update_multipliers(Excess(ones, ones, ones, error * ones, ones, ones, ones))]
-    bound = inner.settings.max_multiplier
-    assert np.max(multipliers) == bound
-    assert np.median(multipliers[-100:]) == bound
+    multipliers = multipliers_under(np.tile(np.repeat([1, -1], [12, 8]), 30), PPOLagrangian, 64)
+    assert multipliers.max() == 7
+    assert np.median(multipliers[-100:]) == 7
+
+
+@pytest.mark.parametrize("kind", [PPOLagrangian, FOCOPS])
+def test_a_precise_error_does_not_wind_the_integral_up(kind):
+    """After a long time at its bound, the multiplier leaves it as soon as the cost nears the target."""
+    multipliers = multipliers_under(np.repeat([1, 0.01], [400, 20]), kind, 1000)
+    assert multipliers[399] == pytest.approx(multipliers.max())
+    assert multipliers[-1] < 0.9 * multipliers.max()
