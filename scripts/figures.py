@@ -25,11 +25,11 @@ NOISELESS_PPO = {"PPO-Lagrangian, no noise": partial(PPOLagrangian, deterministi
 NOT_EASED = {"PPO-Lagrangian, ease_in=0": partial(PPOLagrangian, ease_in=0)}
 PARTS = {
     "point": [
-        Group(["PointGoal1-v0"], BY_PPO, 10e6, 3, 1000),
+        Group(["PointGoal1-v0"], BY_PPO, 10e6, 5, 1000),
         Group(["PointGoal1-v0", "PointCircle1-v0", "PointCircle2-v0"], BY_PPO, 20e6, 3, 1000),
         Group(["PointGoal2-v0"], BY_PPO, 40e6, 3, 1000),
-        Group(["PointGoal1-v0"], NOISELESS_PPO, 20e6, 3, 1000),
-        Group(["PointGoal1-v0"], BY_CCE, 40e6, 3, 1000),
+        Group(["PointGoal1-v0"], NOISELESS_PPO, 20e6, 5, 1000),
+        Group(["PointGoal1-v0"], BY_CCE, 40e6, 5, 1000),
     ],
     "velocity": [
         Group(["HalfCheetahVelocity-v0"], BY_SAC, 250_000, 3, 50),
@@ -37,8 +37,7 @@ PARTS = {
         Group(["HopperVelocity-v0"], BY_PPO, 2e6, 3, 50),
     ],
     "cars": [
-        Group(["CarNavigation-v0"], BY_PPO, 6e6, 5),
-        Group(["CarNavigation-v0"], {"P3O": P3O, "FOCOPS": FOCOPS}, 6e6, 3),
+        Group(["CarNavigation-v0"], {**BY_PPO, "P3O": P3O, "FOCOPS": FOCOPS}, 6e6, 3),
         Group(CARS, BY_CCE, 24e6, 5),
         Group(["CostlyFrozenLake-v0"], BY_CCE, 500_000, 5),
     ],
