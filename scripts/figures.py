@@ -44,7 +44,7 @@ PARTS = {
     "classic": [
         Group(["SafePendulum-v0"], BY_SAC, 30_000, 5, 2000),
         Group(["CostlyAcrobot-v1"], BY_PPO, 1e6, 5, 200),
-        Group(["CostlyAcrobot-v1"], BY_CCE, 3e6, 3, 200),
+        Group(["CostlyAcrobot-v1"], BY_CCE, 3e6, 5, 200),
     ],
     "easing": [Group(["CarNavigation-v0"], {**BY_PPO, **NOT_EASED}, 6e6, 3)],
     "paper": [Group(CARS, {"CCE, Algorithm 1": partial(CCE, preset="paper")}, 6e6, 5)],
