@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -33,6 +34,17 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("seeds") > 1:
         items[:] = [item for item in items if item.get_closest_marker("trains")]
+
+
+def pytest_collection_finish():
+    """Keep each worker process from importing the whole suite, and so torch, Ray and the rest.
+
+    A worker that needs a package gets its attributes, and every imported submodule is one of those.
+    """
+    for name in list(sys.modules):
+        package, _, module = name.rpartition(".")
+        if name.startswith("tests."):
+            vars(sys.modules[package]).pop(module, None)
 
 
 def _names(names):

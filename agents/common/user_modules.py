@@ -125,7 +125,7 @@ def snapshot_modules() -> dict[str, ModuleSnapshot]:
 
 
 class _Importer(MetaPathFinder, Loader):
-    """Imports modules from their snapshots. A module that the worker never needs is never run."""
+    """Imports modules from their snapshots when they are needed. A package brings its imported submodules."""
 
     def __init__(self) -> None:
         self._snapshots: Mapping[str, ModuleSnapshot] = {}
