@@ -141,7 +141,8 @@ class SACLearner(Learner):
         tightening = float(np.interp(easing, _TIGHTENS, (0, 1)))
         violations = self.costs.violations(plan, progress, schedule.window_steps, tightening)
         if self.settings.multiplier_rate is None:
-            self.multipliers.control(violations, steps, max(progress - self._progress, 0), easing)
+            share = max(progress - self._progress, 0)
+            self.multipliers.control(violations, steps, share, easing, progress)
         else:
             self.multipliers.ascend(violations, self.settings.multiplier_rate * updates)
         self._progress = progress

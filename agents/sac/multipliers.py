@@ -24,8 +24,14 @@ _STEP_PER_EVENT = 0.5
 """The most by which a multiplier's logarithm moves for each event more, or fewer, than the target allows."""
 _PROPORTIONAL_GAINS = (1.0, 0.3)
 """For a precise estimate, where it damps the swings of policy and multiplier, and for a noisy one."""
-_ERROR_RANGE = (-1.0, 4.0)
+_LEAST_ERROR = -1.0
+_MOST_ERROR = 4.0
 """A cost can be over its target by far more than under it. A tighter bound would discount rare events."""
+_STOPS_FALLING = (0.8, 0.9)
+"""The progress over which a cost under its target ceases to lower a multiplier.
+
+A multiplier falls until the policy breaks the limit, and rises once episodes have shown that. A run must not
+end between the two, since a small budget's validation can check little more than the last policy."""
 
 
 class Multipliers(Stateful):
@@ -38,19 +44,21 @@ class Multipliers(Stateful):
         self._log_integral = np.zeros(limits)
         self._started = False
 
-    def control(self, violations: Violations, steps: int, share: float, easing: float) -> None:
+    def control(self, violations: Violations, steps: int, share: float, easing: float, progress: float) -> None:
         """Set the multipliers' logarithms by PI control (Stooke, Achiam and Abbeel, 2020).
 
         Args:
             steps, share: The steps since the last call, and their share of the run.
             easing: The progress in multiples of ``ease_in``, which sets a cap on the multipliers.
+            progress: From 0 to 1 over this run.
         """
         if not self._started:
             first = _FIRST_MULTIPLIER if easing < 1 else _FIRST_MULTIPLIER_WITHOUT_EASING
             self._log_integral[:] = math.log(first)
             self._started = True
         cap = math.exp(np.interp(easing, _CAP_TIMES, np.log(_CAPS)))
-        errors = np.clip(violations.relative, *_ERROR_RANGE)
+        least_error = np.interp(progress, _STOPS_FALLING, (_LEAST_ERROR, 0))
+        errors = np.clip(violations.relative, least_error, _MOST_ERROR)
         # A rare event comes or stays away by luck, so a multiplier moves only as fast as evidence comes in.
         most = _STEP_PER_EVENT * steps * violations.evidence * np.abs(violations.relative)
         integral = self._log_integral + np.clip(_INTEGRAL_GAIN * share * errors, -most, most)
