@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from agents.common.policies import Policy
 from agents.common.rollouts import EpisodeBatch, totals
@@ -46,6 +46,7 @@ def _certifiable_gap(constraint: AnyConstraint, high: float, deviation: float, g
     if limit >= high:
         return 0.0
     if isinstance(constraint, Chance):  # The gain is a divergence, whatever deviation a sample shows.
+        from scipy import optimize  # slow to import, and every worker process loads this module
 
         def surplus(p: float) -> float:
             return special.rel_entr(p, limit) + special.rel_entr(1 - p, 1 - limit) - growth

@@ -44,7 +44,9 @@ class Multipliers(Stateful):
         self._log_integral = np.zeros(limits)
         self._started = False
 
-    def control(self, violations: Violations, steps: int, share: float, easing: float, progress: float) -> None:
+    def control(
+        self, violations: Violations, steps: int, share: float, easing: float, progress: float
+    ) -> None:
         """Set the multipliers' logarithms by PI control (Stooke, Achiam and Abbeel, 2020).
 
         Args:
