@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -37,14 +38,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    """Keep each worker process from importing the whole suite, and so torch, Ray and the rest.
-
-    A worker that needs a package gets its attributes, and every imported submodule is one of those.
-    """
+    """Keep the size of the suite from slowing each test down."""
+    # A worker process that needs a package gets its attributes, and every imported submodule is one of those.
+    # It would import all the tests, and with them torch and Ray.
     for name in list(sys.modules):
         package, _, module = name.rpartition(".")
         if name.startswith("tests."):
             vars(sys.modules[package]).pop(module, None)
+    gc.freeze()  # what has been imported stays, so later collections need not go through it
 
 
 def _names(names):

@@ -24,5 +24,5 @@ def test_a_users_method_trains_loads_and_is_benchmarked(tmp_path, seed):
     assert command("evaluate", "run", "--episodes", "10")["agent"] == "augmented"
     with pytest.raises(agents.SavedFileError, match="Import the module that defines own_method:Augmented"):
         agents.load(tmp_path / "run")
-    options = "--timesteps", "5000", "--seeds", "1", "--episodes", "10", "--workers", "1"
+    options = "--timesteps", "5000", "--seeds", "1", "--episodes", "10", "--workers", "1", "--no-gifs"
     assert command("benchmark", "--agent", agent, "--task", task, *options)["results"][0]["status"] == "done"

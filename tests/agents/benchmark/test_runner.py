@@ -59,19 +59,8 @@ def test_failures_are_shown_and_stop_nothing_and_names_stay_text(project):
 
 
 def test_after_a_kill_the_same_command_does_only_what_is_missing(project):
-    command = [
-        sys.executable,
-        "-m",
-        "agents.cli",
-        "benchmark",
-        "--agent",
-        "cce",
-        "--task",
-        LAKE,
-        "--seeds",
-        "4",
-    ]
-    command += ["--timesteps", "1e5", "--episodes", "100", "--workers", "1", "--out", "out", "--json"]
+    line = f"benchmark --agent cce --task {LAKE} --seeds 4 --timesteps 1e5 --episodes 100 --workers 1"
+    command = [sys.executable, "-m", "agents.cli", *line.split(), "--no-gifs", "--out", "out", "--json"]
     process = subprocess.Popen(command)
 
     def finished():
