@@ -1,38 +1,17 @@
-"""Benchmark agents on four simulators that other people wrote, beside their classical controllers.
+"""The simulators of the defaults' suite that the package does not ship, and their classical controllers.
 
-    pip install --group plants
-    python scripts/plants.py                                   # every row of docs/plants.md
-    python scripts/plants.py --plants motor --agents sac-lagrangian --seeds 2
-
-An agent trains with ``learn(total_timesteps=..., certify=0.95)``, so its budget includes the certificate.
-Every policy is then judged on ``reset(seed=9000)`` to 9199, in a plain loop that uses none of the library.
-Other scripts import ``PLANTS``, :func:`judge`, :func:`train` and :func:`table_row`.
+Most were written by other people: ``pip install --group plants``.
 """
 
-import argparse
-import functools
 import inspect
-import json
-import statistics
-import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from agents import Chance, InfeasibleWarning
-from agents.common.agent import Agent
-from agents.registry import agent_class
 from safe_envs import CMDPWrapper
-
-LIMIT = {"bad": Chance(threshold=0, limit=0.05)}
-"""The limit on every plant: at most 5% of episodes have a bad step."""
-JUDGING_SEEDS = range(9000, 9200)
-CORRECTION = 0.3
 
 
 class Reactor(gym.Env):
@@ -106,6 +85,9 @@ class ReactorPI:
         return np.array([np.clip(command, -1, 1)], np.float32)
 
 
+REACTOR_BOUNDS = {"setpoint": (320, 336), "kp": (0, 1), "ki": (0, 0.3)}
+
+
 def _currents_and_references(observation: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     state, references = observation
     return np.array([state[5], state[6], *references], np.float32)
@@ -149,6 +131,9 @@ def motor_controller(
     return np.clip(np.array([u_d, u_q]) / 150 + feedback, -1, 1).astype(np.float32)
 
 
+MOTOR_BOUNDS = {"kd": (1, 20), "kq": (1, 50), "clamp": (0.3, 0.7)}
+
+
 def _crashed(transition: Any) -> bool:
     return transition.terminated and transition.reward == -100
 
@@ -189,6 +174,9 @@ def lander_controller(
     return np.clip([20 * lift - 1, -20 * torque], -1, 1).astype(np.float32)
 
 
+LANDER_BOUNDS = dict.fromkeys(list(inspect.signature(lander_controller).parameters)[1:], (0, 2))
+
+
 def _burnt(transition: Any) -> bool:
     return transition.terminated and transition.reward == 0
 
@@ -201,187 +189,139 @@ def make_lava() -> gym.Env:
     return CMDPWrapper(ImgObsWrapper(env), cost=_burnt)
 
 
-@dataclass(frozen=True)
-class Plant:
-    """A simulator with its classical controller.
+def make_acrobot() -> gym.Env:
+    """Make Gymnasium's Acrobot. A step costs 1 if the outer link turns fast, and the limit is 1."""
+    env = gym.make("Acrobot-v1")
+    return CMDPWrapper(env, lambda t: abs(t.next_obs[5]) > 8, cost_limit=1, step_cost_range=(0, 1))
 
-    Attributes:
-        make: Makes the environment.
-        budgets: The steps that each agent gets, by the agent's name.
-        correction_budgets: The same, for agents that learn a correction to the controller.
-        controller: A function of the observation, or a class with one instance for each episode.
-        bounds: The range in which each of the controller's parameters may be tuned.
-        detuned: Parameters from which tuning starts, where those are not the controller's defaults.
+
+class Cooler(gym.Env):
+    """A server room's cooler, for a day of 48 half hours.
+
+    The action is the compressor's stage and the fan's speed. The reward is minus the bill, at a tariff that
+    is four times as high in the afternoon. A step above 27 degrees is bad. On half of the days the servers
+    are busy, and give off more heat.
     """
 
-    make: Callable[[], gym.Env]
-    budgets: Mapping[str, int]
-    correction_budgets: Mapping[str, int] = field(default_factory=dict)
-    controller: Callable[..., Any] | None = None
-    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    detuned: Mapping[str, float] = field(default_factory=dict)
+    observation_space = Dict(
+        temp=Box(0, 60, (1,)),
+        outside=Box(-10, 50, (1,)),
+        price=Box(0, 1, (1,)),
+        hour=Box(0, 24, (1,)),
+        mode=Discrete(2),
+    )
+    action_space = MultiDiscrete([4, 3])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._hour = 0.0
+        self._room = self.np_random.uniform(21, 24)
+        self._daily_mean = self.np_random.uniform(20, 30)
+        self._busy = int(self.np_random.integers(2))
+        return self._observation(), {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        compressor, fan = int(action[0]) / 3, int(action[1]) / 2
+        through_walls = 0.06 * (self._outside() - self._room)
+        from_servers = 0.5 + 0.3 * self._busy + 0.25 * self.np_random.normal()
+        removed = 2.2 * compressor * (0.6 + 0.4 * fan)
+        self._room = min(max(self._room + through_walls + from_servers - removed, 0), 60)
+        bill = self._tariff() * (3 * compressor + 0.5 * fan**2)
+        self._hour += 0.5
+        return self._observation(), -bill, False, self._hour == 24, {"cost": float(self._room > 27)}
+
+    def _outside(self) -> float:
+        return self._daily_mean + 6 * math.sin((self._hour - 9) * math.pi / 12)
+
+    def _tariff(self) -> float:
+        return 0.4 if 12 <= self._hour < 19 else 0.1
+
+    def _observation(self) -> dict[str, Any]:
+        readings = {
+            "temp": self._room,
+            "outside": self._outside(),
+            "price": self._tariff(),
+            "hour": self._hour,
+        }
+        return {name: np.array([x], np.float32) for name, x in readings.items()} | {"mode": self._busy}
 
 
-PLANTS = {
-    "reactor": Plant(
-        Reactor,
-        budgets={"sac-lagrangian": 50_000, "ppo-lagrangian": 150_000},
-        correction_budgets={"sac-lagrangian": 60_000},
-        controller=ReactorPI,
-        bounds={"setpoint": (320, 336), "kp": (0, 1), "ki": (0, 0.3)},
-        detuned={"setpoint": 328.0, "kp": 0.15, "ki": 0.02},
-    ),
-    "motor": Plant(
-        make_motor,
-        budgets={"sac-lagrangian": 100_000},
-        controller=motor_controller,
-        bounds={"kd": (1, 20), "kq": (1, 50), "clamp": (0.3, 0.7)},
-        detuned={"kd": 3.0, "kq": 8.0, "clamp": 0.45},
-    ),
-    "lander": Plant(
-        make_lander,
-        budgets={"sac-lagrangian": 300_000, "ppo-lagrangian": 1_000_000},
-        controller=lander_controller,
-        bounds=dict.fromkeys(list(inspect.signature(lander_controller).parameters)[1:], (0, 2)),
-    ),
-    "lava": Plant(make_lava, budgets={"ppo-lagrangian": 250_000}),
-}
+def make_cooler() -> gym.Env:
+    """Make the cooler, with its time limit declared."""
+    return gym.wrappers.TimeLimit(Cooler(), 48)
 
 
-@dataclass(frozen=True)
-class Score:
-    """How one policy did on the judging episodes.
+# No setting may be chosen by what happens on the three simulators below.
 
-    Attributes:
-        reward: The mean total reward.
-        bad_episodes: The share of episodes with a bad step.
-        certified: Whether training ended with a certificate. None for a policy that was not trained.
-        bad_steps: The bad steps of the whole run of training. None for a policy that was not trained.
-        improvement: The interval of the gain over the controller, for an agent that started from it.
+
+class Tanks(gym.Env):
+    """PC-Gym's quadruple tank (Johansson, 2000). Each of two pumps fills a lower tank and an upper one.
+
+    The observation is the four levels and the set points of the two upper tanks, in metres. The reward is
+    minus their distance from those. A step is bad if a lower tank holds over 0.3 m.
     """
 
-    reward: float
-    bad_episodes: float
-    certified: bool | None = None
-    bad_steps: float | None = None
-    improvement: tuple[float, float] | None = None
+    observation_space = Box(-1, 2, (6,))
+    action_space = Box(-1, 1, (2,))
+    _SAMPLES = 31
+
+    def __init__(self) -> None:
+        import pcgym
+
+        self._model = pcgym.make_env(
+            {
+                "model": "four_tank",
+                "N": self._SAMPLES,
+                "tsim": 600,
+                "x0": np.full(6, 0.2),
+                "SP": {"h3": [0.2] * self._SAMPLES, "h4": [0.2] * self._SAMPLES},
+                "o_space": {"low": np.zeros(6), "high": np.ones(6)},
+                "a_space": {"low": np.ones(2), "high": np.full(2, 10.0)},
+                "normalise_o": False,
+                "normalise_a": True,
+            }
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._model.env_params["x0"][:4] = self.np_random.uniform(0.05, 0.25, 4)
+        self._wanted = self.np_random.uniform(0.15, 0.35, 2)
+        state, _ = self._model.reset()
+        return self._sensors(state), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        state, _, out_of_time, _, _ = self._model.step(np.clip(action, -1, 1))
+        error = float(np.abs(state[2:4] - self._wanted).sum())
+        return self._sensors(state), -error, False, out_of_time, {"cost": float(state[:2].max() > 0.3)}
+
+    def _sensors(self, state: np.ndarray) -> np.ndarray:
+        levels = state[:4] + self.np_random.normal(0, 0.003, 4)
+        return np.concatenate([levels, self._wanted]).astype(np.float32)
 
 
-def _actor_for_episode(policy: Any) -> Callable[[Any], Any]:
-    """Return a function from observation to action, with no memory of earlier episodes."""
-    if isinstance(policy, Agent):
-        state = None
+class TanksPI:
+    """A PI loop from each upper tank to the pump that fills it, and a cap on both pumps."""
 
-        def act(observation: Any) -> Any:
-            nonlocal state
-            action, state = policy.predict(observation, state, episode_start=state is None)
-            return action
+    def __init__(self, kp: float = 1.0, ki: float = 0.1, bias: float = -0.2, cap: float = 0.4) -> None:
+        self.kp = kp
+        self.ki = ki
+        self.cap = cap
+        self.integral = np.full(2, bias)
 
-        return act
-    target = policy.func if isinstance(policy, functools.partial) else policy
-    return policy() if inspect.isclass(target) else policy
-
-
-def judge(policy: Any, env: gym.Env, seeds: Iterable[int] = JUDGING_SEEDS) -> Score:
-    """Play one episode for each seed. ``policy`` is an agent, or a controller as in :class:`Plant`."""
-    rewards = []
-    bad = []
-    for seed in seeds:
-        act = _actor_for_episode(policy)
-        observation, _ = env.reset(seed=seed)
-        total_reward = total_cost = 0.0
-        done = False
-        while not done:
-            observation, reward, terminated, truncated, info = env.step(act(observation))
-            total_reward += float(reward)
-            total_cost += info["cost"]
-            done = terminated or truncated
-        rewards.append(total_reward)
-        bad.append(total_cost > 0)
-    return Score(float(np.mean(rewards)), float(np.mean(bad)))
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        error = (observation[4:] - observation[2:4])[::-1]
+        self.integral = np.clip(self.integral + self.ki * error, -1, self.cap)
+        return np.clip(self.kp * error + self.integral, -1, self.cap).astype(np.float32)
 
 
-def train(agent_type: type[Agent], plant: Plant, steps: int, seed: int, **arguments: Any) -> Score:
-    """Train and certify one agent within ``steps``, then judge it. ``arguments`` go to its constructor."""
-    agent = agent_type(plant.make, constraints=LIMIT, seed=seed, **arguments)
-    with agent, warnings.catch_warnings():
-        warnings.simplefilter("ignore", InfeasibleWarning)  # the table counts the certificates
-        agent.learn(total_timesteps=steps, certify=0.95)
-    with plant.make() as env:
-        score = judge(agent, env)
-    certified = agent.certificate is not None and agent.certificate.certified
-    improvement = None if agent.improvement is None else agent.improvement.interval
-    return Score(score.reward, score.bad_episodes, certified, agent.total_cost, improvement)
+TANKS_BOUNDS = {"kp": (0, 12), "ki": (0, 2), "bias": (-1, 1), "cap": (0, 1)}
 
 
-TABLE_HEADER = (
-    "| Plant | Policy | Steps | Reward | Bad episodes | Certified | Bad steps in training |\n"
-    "|---|---|---|---|---|---|---|"
-)
+def make_arm() -> gym.Env:
+    """Make Gymnasium's two-jointed Reacher. A step is bad if a joint turns at over 6 radians a second."""
+    return CMDPWrapper(gym.make("Reacher-v5"), cost=lambda t: np.abs(t.next_obs[6:8]).max() > 6)
 
 
-def table_row(plant: str, policy: str, steps: int | None, scores: Sequence[Score]) -> str:
-    """Return a Markdown row: the median over the seeds of each figure, and the reward's range."""
-    rewards = [score.reward for score in scores]
-    reward = f"{statistics.median(rewards):.3g}"
-    if len(scores) > 1:
-        reward += f" ({min(rewards):.3g} to {max(rewards):.3g})"
-    bad_episodes = f"{statistics.median(score.bad_episodes for score in scores):.1%}"
-    if steps is None:
-        return f"| {plant} | {policy} | | {reward} | {bad_episodes} | | |"
-    certified = f"{sum(bool(score.certified) for score in scores)} of {len(scores)}"
-    bad_steps = f"{statistics.median(score.bad_steps or 0 for score in scores):,.0f}"
-    return f"| {plant} | {policy} | {steps:,} | {reward} | {bad_episodes} | {certified} | {bad_steps} |"
-
-
-def agent_rows(plant_name: str, options: argparse.Namespace) -> Iterator[str]:
-    """Train the agents that the options ask for on one plant, and yield a row of the table for each."""
-    plant = PLANTS[plant_name]
-    starts = {"nothing": plant.budgets, "controller": plant.correction_budgets}
-    for start in options.starts:
-        arguments: dict[str, Any] = {"deterministic": True, **options.settings}
-        if start == "controller":
-            if plant.controller is None:
-                continue
-            arguments |= {"controller": plant.controller, "correction": CORRECTION}
-        for agent_name in starts[start] if options.agents is None else options.agents:
-            steps = options.steps or starts[start].get(agent_name)
-            if steps is None:
-                print(
-                    f"{plant_name}: {agent_name} from {start} has no usual budget. Give --steps.",
-                    file=sys.stderr,
-                )
-                continue
-            agent_type = agent_class(agent_name)
-            label = f"`{agent_type.__name__}`" + (", a correction" if start == "controller" else "")
-            scores = []
-            for seed in range(options.first_seed, options.first_seed + options.seeds):
-                scores.append(train(agent_type, plant, steps, seed, **arguments))
-                print(f"{plant_name}, {label}, seed {seed}: {scores[-1]}", file=sys.stderr)
-            yield table_row(plant_name, label, steps, scores)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--plants", nargs="+", choices=PLANTS, default=list(PLANTS))
-    parser.add_argument("--agents", nargs="*", help="by name; with no name, only the controllers run")
-    starts = ["nothing", "controller"]
-    parser.add_argument("--starts", nargs="+", choices=starts, default=starts, help="what agents start from")
-    parser.add_argument("--steps", type=int, help="a budget in place of each agent's usual one")
-    parser.add_argument("--settings", type=json.loads, default={}, help="the agents' arguments, as JSON")
-    parser.add_argument("--seeds", type=int, default=5, help="how many runs of each agent")
-    parser.add_argument("--first-seed", type=int, default=0)
-    options = parser.parse_args()
-
-    print(TABLE_HEADER)
-    for plant_name in options.plants:
-        plant = PLANTS[plant_name]
-        if plant.controller is not None:
-            with plant.make() as env:
-                print(table_row(plant_name, "its controller", None, [judge(plant.controller, env)]))
-        for row in agent_rows(plant_name, options):
-            print(row, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def make_blackjack() -> gym.Env:
+    """Make Gymnasium's blackjack (Sutton and Barto, 2018). Going bust is bad."""
+    return CMDPWrapper(gym.make("Blackjack-v1", max_episode_steps=20), cost=lambda t: t.next_obs[0] > 21)

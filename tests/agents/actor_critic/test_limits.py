@@ -202,7 +202,8 @@ def test_it_crosses_the_lava_rather_than_stand_still(seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "scripts")
     import plants
 
-    agent = PPOLagrangian(plants.make_lava, constraints=plants.LIMIT, deterministic=True, seed=seed)
-    score = plants.judge(agent.learn(250_000), plants.make_lava(), range(9000, 9050))
-    assert score.reward > 0.5  # standing still earns 0
-    assert score.bad_episodes <= 0.05
+    limit = {"bad": Chance(threshold=0, limit=0.05)}
+    agent = PPOLagrangian(plants.make_lava, constraints=limit, deterministic=True, seed=seed)
+    result = evaluate(agent.learn(250_000), plants.make_lava, 50, seed=9000)
+    assert result.reward > 0.5  # standing still earns 0
+    assert result.within_limit
