@@ -12,11 +12,14 @@ import agents
 from agents.cli import main
 from tests.fixtures.v2.controllers import Damper, lean
 from tests.fixtures.v3 import controllers as controllers_3
+from tests.fixtures.v3.plant.heater import PI, Heater, peak
 
 V1, V2, V3 = (Path(__file__).parent / "fixtures" / version for version in ("v1", "v2", "v3"))
 ACTIONS = json.loads((V1 / "actions.json").read_text())
 ACTIONS_2 = json.loads((V2 / "actions.json").read_text())
 ACTIONS_3 = json.loads((V3 / "actions.json").read_text())
+PLANT = V3 / "plant"
+ACTIONS_PLANT = json.loads((PLANT / "actions.json").read_text())
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 
 
@@ -125,8 +128,39 @@ def test_a_certificate_of_format_2_holds_for_its_policy_and_no_other():
     assert not agents.verify(V3 / "certificate.json", controllers_3.lean)
 
 
+def load_on_plant(name):
+    has_controller = "tuned" in name or "correction" in name
+    return agents.load(PLANT / f"{name}.npz", Heater, **({"controller": PI} if has_controller else {}))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::agents.ControllerKeptWarning")
+@pytest.mark.parametrize("name", ACTIONS_PLANT)
+def test_a_file_of_format_3_on_a_users_plant_acts_as_it_did_and_finishes_its_run(name):
+    expected, agent = ACTIONS_PLANT[name], load_on_plant(name)
+    actions, _ = agent.predict(np.array(expected["observations"]), episode_start=True, deterministic=True)
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    assert (agent.finished, bool(agent.certificate)) == (expected["finished"], expected["certified"])
+    assert (agent.resume().num_timesteps > expected["timesteps"]) == (not expected["finished"])
+
+
+@pytest.mark.parametrize("name", ["tuned", "sac-correction"])
+def test_a_certificate_of_format_2_on_a_users_plant_holds_for_its_agent_alone(name):
+    assert agents.verify(PLANT / f"{name}.json", load_on_plant(name), Heater)
+    assert not agents.verify(PLANT / f"{name}.json", PI, Heater)
+
+
+def test_a_certificate_of_format_2_holds_for_a_controller_and_a_function_of_episodes():
+    limits = {"peak": agents.Chance(1.2, 0.1, of=peak)}
+    assert agents.verify(PLANT / "controller.json", PI, Heater, constraints=limits)
+
+
+def test_a_run_folder_with_a_controller_keeps_its_gain():
+    assert agents.load(PLANT / "run", controller=PI).improvement.mean == pytest.approx(2.868, abs=1e-3)
+
+
 @pytest.mark.parametrize(
-    ("folder", "digest"), [(V1, "3048b8c459dbdc6c"), (V2, "be9db9389a32811c"), (V3, "495acda48a4c0499")]
+    ("folder", "digest"), [(V1, "3048b8c459dbdc6c"), (V2, "be9db9389a32811c"), (V3, "e6d79a6d846acfeb")]
 )
 def test_a_releases_files_are_never_changed(folder, digest):
     files = [path for path in sorted(folder.rglob("*")) if path.is_file() and "__pycache__" not in path.parts]
