@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from agents.actor_critic import FOCOPS, P3O, PPOLagrangian
+    from agents.base.archive import SavedFileError
     from agents.cce import CCE
-    from agents.common.improvement import ControllerKeptWarning
-    from agents.common.rollouts import Trajectory
-    from agents.common.selection import InfeasibleWarning
-    from agents.constraints import Chance, CVaR, Mean
     from agents.evaluation.judge import certify, evaluate
     from agents.evaluation.result import Evaluation
     from agents.evaluation.verification import verify
-    from agents.io.archive import SavedFileError
-    from agents.io.onnx import ExportWarning, read_onnx
+    from agents.policies.onnx import ExportWarning, read_onnx
     from agents.registry import load
+    from agents.rollouts.constraints import Chance, CVaR, Mean
+    from agents.rollouts.episodes import Trajectory
     from agents.sac import SACLagrangian
+    from agents.training.improvement import ControllerKeptWarning
+    from agents.training.selection import InfeasibleWarning
     from agents.vpg import VPG
 
 __all__ = [
@@ -50,19 +50,19 @@ _HOMES = {
     "PPOLagrangian": "actor_critic",
     "SACLagrangian": "sac",
     "VPG": "vpg",
-    "CVaR": "constraints",
-    "Chance": "constraints",
-    "ControllerKeptWarning": "common.improvement",
+    "CVaR": "rollouts.constraints",
+    "Chance": "rollouts.constraints",
+    "ControllerKeptWarning": "training.improvement",
     "Evaluation": "evaluation.result",
-    "ExportWarning": "io.onnx",
-    "InfeasibleWarning": "common.selection",
-    "Mean": "constraints",
-    "SavedFileError": "io.archive",
-    "Trajectory": "common.rollouts",
+    "ExportWarning": "policies.onnx",
+    "InfeasibleWarning": "training.selection",
+    "Mean": "rollouts.constraints",
+    "SavedFileError": "base.archive",
+    "Trajectory": "rollouts.episodes",
     "certify": "evaluation.judge",
     "evaluate": "evaluation.judge",
     "load": "registry",
-    "read_onnx": "io.onnx",
+    "read_onnx": "policies.onnx",
     "verify": "evaluation.verification",
 }
 _SUBPACKAGES = ("actor_critic", "baselines", "benchmark", "cce", "exact", "sac", "toolkit", "vpg")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from agents.common import checks
-from agents.common.agent import Agent
-from agents.common.envs import EnvLike
-from agents.io import archive, checkpoint
-from agents.io.files import PathLike
+from agents.base import archive, checks
+from agents.base.files import PathLike
+from agents.simulators.envs import EnvLike
+from agents.training import checkpoint
+from agents.training.agent import Agent
 
 AGENTS = {
     "cce": "agents.cce:CCE",

@@ -17,15 +17,17 @@ from agents.actor_critic.ppo_lagrangian import (
     clipped_slopes,
 )
 from agents.actor_critic.settings import ActorCriticSettings, Schedule
-from agents.common.agent import Agent
-from agents.common.collector import RolloutBuffer
-from agents.common.config import Settings
-from agents.common.lagrange import PID
-from agents.common.learner import Learner, Plan
-from agents.common.policies import NetworkPolicy, Policy, TablePolicy
-from agents.common.problem import CMDP
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import Sampler, draw_seeds
+from agents.learning.lagrange import PID
+from agents.learning.learner import Learner, Plan
+from agents.learning.settings import Settings
+from agents.policies.network import NetworkPolicy
+from agents.policies.policy import Policy
+from agents.policies.table import TablePolicy
+from agents.rollouts.buffer import RolloutBuffer
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.problem import CMDP
+from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.training.agent import Agent
 
 __all__ = [
     "CMDP",

@@ -71,7 +71,7 @@ def check(scratch: Path, source: str, extras: bool) -> None:
         print(f"The environments' tests pass on {oldest('gymnasium')}.")
         # That runtime was built for NumPy 1.
         install("--upgrade", "gymnasium", *map(oldest, ("onnxruntime", "onnx", "numpy", "numba", "scipy")))
-        run(python, "-m", "pytest", "--quiet", "tests/agents/common/test_export.py", folder=ROOT)
+        run(python, "-m", "pytest", "--quiet", "tests/agents/policies/test_export.py", folder=ROOT)
         print(f"The exported files' tests pass on {oldest('onnxruntime')}.")
 
 

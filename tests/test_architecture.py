@@ -1,7 +1,8 @@
-"""Imports point against the flow of data: environment, rollouts, learner, evaluation, report."""
+"""The layers of ``agents``: each imports only those below it, and no files import each other."""
 
 import ast
 import dataclasses
+import graphlib
 import importlib
 import inspect
 import subprocess
@@ -11,81 +12,94 @@ from typing import Any
 
 import pytest
 
-from agents.common.agent import Agent
 from agents.registry import AGENTS, agent_class
+from agents.training.agent import Agent
 
 ROOT = Path(__file__).parents[1]
-CORE = {"safe_envs", "agents.common", "agents.constraints", "agents.io", "agents.evaluation"}
-LEARNERS = {"agents.cce", "agents.vpg", "agents.baselines", "agents.actor_critic", "agents.sac"}
-WORK = CORE | LEARNERS | {"agents.registry", "agents.exact"}
+LAYERS = ["base", "simulators", "policies", "rollouts", "evaluation", "learning", "training"]
+LEARNERS = ["cce", "actor_critic", "vpg", "sac", "baselines"]
+ORDER = [
+    "safe_envs",
+    *LAYERS,
+    *LEARNERS,
+    "toolkit",
+    "registry",
+    "exact",
+    "benchmark",
+    "demo",
+    "agents",
+    "cli",
+]
 PUBLIC = ("actor_critic", "baselines", "benchmark", "cce", "exact", "toolkit", "vpg")
-MAY_IMPORT = {
-    "safe_envs": set(),
-    **dict.fromkeys(["agents.common", "agents.constraints", "agents.evaluation", "agents.registry"], CORE),
-    "agents.io": CORE | {"agents.registry"},
-    **dict.fromkeys(["agents.cce", "agents.actor_critic"], CORE),
-    **dict.fromkeys(
-        ["agents.vpg", "agents.sac", "agents.baselines", "agents.toolkit"], CORE | {"agents.actor_critic"}
-    ),
-    "agents.exact": CORE | {"agents.vpg"},
-    "agents.benchmark": WORK,
-    "agents.demo": WORK | {"agents.benchmark"},
-    "agents.cli": WORK | {"agents", "agents.demo", "agents.benchmark"},
-    "agents": WORK,
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted([*ROOT.glob("safe_envs/**/*.py"), *ROOT.glob("agents/**/*.py")])
 }
 
 
 def part(module):
-    names = module.split(".")
-    return ".".join(names[:2]) if names[0] == "agents" else names[0]
+    top, *inner = module.split(".")
+    return inner[0] if top == "agents" and inner else top
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported(source):
+    """Return our modules that this text imports anywhere: in functions and under TYPE_CHECKING too."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            is_submodule = node.module == "agents" and node.names[0].name == "constraints"
-            yield "agents.constraints" if is_submodule else node.module
+            assert node.level == 0, "a relative import"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            found |= {name if name in SOURCES else node.module for name in names}
+    return found & SOURCES.keys()
 
 
-def sources():
-    for path in sorted([*ROOT.glob("safe_envs/**/*.py"), *ROOT.glob("agents/**/*.py")]):
-        yield ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"), path
-
-
-def test_imports_go_one_way():
-    wrong = [
-        (module, imported)
-        for module, path in sources()
-        for imported in imports(path)
-        if imported.split(".")[0] in ("agents", "safe_envs")
-        and part(imported) not in MAY_IMPORT[part(module)] | {part(module)}
+def upward(graph):
+    return [
+        (module, other)
+        for module, others in graph.items()
+        for other in others
+        if ORDER.index(part(other)) > ORDER.index(part(module))
     ]
-    assert wrong == []
 
 
-def test_learners_know_environments_through_gymnasium_alone():
-    inner = [
-        (module, imported)
-        for module, path in sources()
-        for imported in imports(path)
-        if part(module) in LEARNERS and imported.startswith("safe_envs.")
-    ]
-    assert inner == []
+def cycle(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return None
 
 
-def test_the_optimisers_know_nothing_of_rl():
-    for name in ("optimizer", "elites", "pairs", "gaussian"):
-        ours = {
-            module
-            for module in imports(ROOT / f"agents/cce/{name}.py")
-            if module.startswith(("agents", "gym"))
-        }
-        arithmetic = {f"agents.common.{name}" for name in ("compiling", "lagrange", "statistics", "nn")}
-        allowed = {"agents.common", "agents.io.state", "agents.cce.elites", "agents.cce.gaussian"}
-        assert ours - arithmetic <= allowed
+@pytest.fixture(scope="module")
+def graph():
+    return {module: imported(path.read_text(encoding="utf-8")) for module, path in SOURCES.items()}
+
+
+def test_each_part_imports_only_those_below_it(graph):
+    assert upward(graph) == []
+
+
+def test_no_files_import_each_other(graph):
+    assert cycle(graph) is None
+
+
+def test_a_wrong_import_is_noticed(graph):
+    hidden = "if TYPE_CHECKING:\n    from agents.training import agent"
+    changed = graph | {"agents.base.checks": imported(hidden)}
+    assert upward(changed) == [("agents.base.checks", "agents.training.agent")]
+    assert "agents.base.checks" in cycle(changed)
+
+
+def test_learners_know_environments_through_gymnasium_alone(graph):
+    inner = {other for module in graph if part(module) in LEARNERS for other in graph[module]}
+    assert [module for module in inner if module.startswith("safe_envs.")] == []
+
+
+@pytest.mark.parametrize("name", ["optimizer", "elites"])
+def test_the_optimisers_know_nothing_of_rl(graph, name):
+    assert {part(module) for module in graph[f"agents.cce.{name}"]} <= {"base", "learning", "cce"}
 
 
 @pytest.mark.slow

@@ -19,15 +19,15 @@ from agents.actor_critic.costs import Excess
 from agents.actor_critic.learner import ActorCritic, ActorCriticLearner
 from agents.actor_critic.networks import Minibatch, Slopes
 from agents.actor_critic.settings import PAPER, ActorCriticSettings
-from agents.common import checks
-from agents.common.config import records_arguments
-from agents.common.controllers import ControlLaw
-from agents.common.envs import EnvLike
-from agents.common.lagrange import PID
-from agents.common.problem import EPISODE_CAP, FROM_ENV, CostLimit
-from agents.common.sampler import Sampler
-from agents.constraints import AnyConstraint
-from agents.io.state import Declaration
+from agents.base import checks
+from agents.base.state import Declaration
+from agents.learning.lagrange import PID
+from agents.learning.settings import records_arguments
+from agents.policies.controllers import ControlLaw
+from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvLike
 
 _SMOOTHING = 0.2
 """The proportional term reads the mean error of about five iterations, since one is noisy."""

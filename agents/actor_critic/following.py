@@ -4,10 +4,10 @@ import numpy as np
 from gymnasium import Space
 from scipy.special import softmax
 
-from agents.common import spaces
-from agents.common.actions import action_layout
-from agents.common.nn import Network
-from agents.common.statistics import ObservationNormalizer
+from agents.base import spaces
+from agents.learning.nn import Network
+from agents.learning.statistics import ObservationNormalizer
+from agents.simulators.actions import action_layout
 
 _FOLLOWED = 0.95
 """The probability of the controller's choice. The rest explores."""

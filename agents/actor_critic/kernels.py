@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from agents.common.compiling import compiled
+from agents.base.compiling import compiled
 
 _ZERO, _ONE, _HALF = np.float32(0), np.float32(1), np.float32(0.5)
 _IMPOSSIBLE = np.float32(-1e4)

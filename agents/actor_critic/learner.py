@@ -14,19 +14,21 @@ from threadpoolctl import ThreadpoolController
 from agents.actor_critic.costs import ConstraintEstimator, Excess
 from agents.actor_critic.networks import Batch, Minibatch, PolicyNetwork, Recorder, Slopes, ValueNetwork
 from agents.actor_critic.settings import ActorCriticSettings, Schedule, choose_schedule
-from agents.common import spaces
-from agents.common.agent import Agent
-from agents.common.collector import Collector, Ending, RolloutBuffer
-from agents.common.config import Settings
-from agents.common.lagrange import EaseIn
-from agents.common.learner import Learner, Plan
-from agents.common.nn import minibatch_rows
-from agents.common.policies import NetworkPolicy, Policy
-from agents.common.returns import RewardOffset, critic_inputs, generalized_advantages
-from agents.common.sampler import Sampler, draw_seeds
-from agents.common.statistics import centred, moving_magnitude, safe_divisor
-from agents.io import migrations
-from agents.io.state import Declaration
+from agents.base import spaces
+from agents.base.state import Declaration
+from agents.learning.lagrange import EaseIn
+from agents.learning.learner import Learner, Plan
+from agents.learning.nn import minibatch_rows
+from agents.learning.returns import RewardOffset, critic_inputs, generalized_advantages
+from agents.learning.settings import Settings
+from agents.learning.statistics import centred, moving_magnitude, safe_divisor
+from agents.policies.network import NetworkPolicy
+from agents.policies.policy import Policy
+from agents.rollouts.buffer import Ending, RolloutBuffer
+from agents.rollouts.collector import Collector
+from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.training import migrations
+from agents.training.agent import Agent
 
 _FINAL_LR_FRACTION = 0.02
 """Annealing ends at this share of the first learning rate, so that the multiplier can still act."""

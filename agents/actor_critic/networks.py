@@ -12,14 +12,15 @@ from gymnasium.spaces import Box, flatdim, flatten_space
 from agents.actor_critic import kernels
 from agents.actor_critic.following import follow_controller
 from agents.actor_critic.settings import ActorCriticSettings
-from agents.common import spaces
-from agents.common.actions import action_layout
-from agents.common.distributions import Noise
-from agents.common.nn import Network
-from agents.common.policies import NetworkPolicy, Policy
-from agents.common.problem import CMDP
-from agents.common.statistics import ObservationNormalizer, moving_magnitude, safe_divisor
-from agents.io.state import Declaration, Stateful
+from agents.base import spaces
+from agents.base.state import Declaration, Stateful
+from agents.learning.nn import Network
+from agents.learning.statistics import ObservationNormalizer, moving_magnitude, safe_divisor
+from agents.policies.distributions import Noise
+from agents.policies.network import NetworkPolicy
+from agents.policies.policy import Policy
+from agents.rollouts.problem import CMDP
+from agents.simulators.actions import action_layout
 
 _NO_MASKS = np.ones((0, 0), dtype=bool)
 _OBSERVATION_CLIP = 10.0

@@ -20,12 +20,12 @@ from agents.actor_critic.learner import ActorCritic, ActorCriticLearner
 from agents.actor_critic.networks import Minibatch, Slopes
 from agents.actor_critic.ppo_lagrangian import clipped_objective, clipped_slopes
 from agents.actor_critic.settings import PAPER, ActorCriticSettings
-from agents.common import checks
-from agents.common.config import records_arguments
-from agents.common.controllers import ControlLaw
-from agents.common.envs import EnvLike
-from agents.common.problem import EPISODE_CAP, FROM_ENV, CostLimit
-from agents.constraints import AnyConstraint
+from agents.base import checks
+from agents.learning.settings import records_arguments
+from agents.policies.controllers import ControlLaw
+from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
+from agents.simulators.envs import EnvLike
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.spaces import flatdim
 
-from agents.common import checks
-from agents.common.actions import action_layout
-from agents.common.collector import Ending
-from agents.common.config import Settings
-from agents.common.learner import Plan
-from agents.common.nn import MLPLayout
-from agents.common.problem import CMDP
-from agents.common.sampler import Sampler
+from agents.base import checks
+from agents.learning.learner import Plan
+from agents.learning.nn import MLPLayout
+from agents.learning.settings import Settings
+from agents.rollouts.buffer import Ending
+from agents.rollouts.problem import CMDP
+from agents.rollouts.sampler import Sampler
+from agents.simulators.actions import action_layout
 
 MAX_BATCH_NUMBERS = 2**28
 """The most features, over all its steps, that one batch may hold: a gibibyte."""

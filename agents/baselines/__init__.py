@@ -5,8 +5,8 @@ Training needs the ``[baselines]`` extra. Importing this package, and acting wit
 
 from typing import TYPE_CHECKING, Any
 
+from agents.base import checks
 from agents.baselines.algorithms import CPO, PPO, TRPO
-from agents.common import checks
 
 if TYPE_CHECKING:
     from agents.baselines.vec_env import VecEnvAdapter

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from agents.base import checks
 from agents.baselines import settings
-from agents.common import checks
-from agents.common.agent import Agent
-from agents.common.config import records_arguments
-from agents.common.envs import EnvLike
-from agents.common.learner import Learner
-from agents.common.problem import EPISODE_CAP, FROM_ENV, CostLimit
-from agents.common.sampler import Sampler
-from agents.constraints import AnyConstraint
+from agents.learning.learner import Learner
+from agents.learning.settings import records_arguments
+from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvLike
+from agents.training.agent import Agent
 
 
 def _learners(agent: Agent) -> ModuleType:

@@ -8,6 +8,7 @@ import numpy as np
 import stable_baselines3
 from stable_baselines3.common.utils import FloatSchedule
 
+from agents.base import checks
 from agents.baselines.cpo_step import MAX_CONSTRAINTS
 from agents.baselines.on_policy import BaselineLearner, Experience
 from agents.baselines.settings import (
@@ -18,14 +19,13 @@ from agents.baselines.settings import (
     TrustRegionSettings,
 )
 from agents.baselines.trust_region import CPOModel, TRPOModel
-from agents.common import checks
-from agents.common.actions import action_layout
-from agents.common.learner import Plan
-from agents.common.problem import CMDP
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import Sampler
-from agents.common.statistics import centred, moving_magnitude
-from agents.constraints import CVaR, Mean, require_step_costs
+from agents.learning.learner import Plan
+from agents.learning.statistics import centred, moving_magnitude
+from agents.rollouts.constraints import CVaR, Mean, require_step_costs
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.problem import CMDP
+from agents.rollouts.sampler import Sampler
+from agents.simulators.actions import action_layout
 
 _DEVIATION_RATE = 0.2
 """The weight of one batch in the deviation of an episode's cost. A batch may hold only four episodes."""

@@ -11,8 +11,8 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor, create_mlp
 from torch import nn
 
-from agents.common.policies import NetworkPolicy
-from agents.io.state import Stateful
+from agents.base.state import Stateful
+from agents.policies.network import NetworkPolicy
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 

@@ -18,17 +18,18 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import RolloutBufferSamples
 
 from agents.actor_critic.settings import MAX_BATCH_NUMBERS
+from agents.base import spaces
+from agents.base.state import Declaration
 from agents.baselines.networks import ACTIVATIONS, MultiCriticPolicy, isolated
 from agents.baselines.settings import BaselineSettings
-from agents.common import spaces
-from agents.common.actions import action_layout
-from agents.common.learner import Learner, Plan
-from agents.common.policies import NetworkPolicy, Policy
-from agents.common.returns import critic_inputs, discounted_sums, generalized_advantages
-from agents.common.rollouts import EpisodeBatch, join
-from agents.common.sampler import Sampler, draw_seeds
-from agents.common.statistics import ObservationNormalizer, centred, moving_magnitude, safe_divisor
-from agents.io.state import Declaration
+from agents.learning.learner import Learner, Plan
+from agents.learning.returns import critic_inputs, discounted_sums, generalized_advantages
+from agents.learning.statistics import ObservationNormalizer, centred, moving_magnitude, safe_divisor
+from agents.policies.network import NetworkPolicy
+from agents.policies.policy import Policy
+from agents.rollouts.episodes import EpisodeBatch, join
+from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.simulators.actions import action_layout
 
 _BATCH_STEPS = (2000, 16_000)
 _BATCH_SHARE = 1 / 80

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agents.actor_critic.settings import OnPolicySettings
-from agents.common import checks
+from agents.base import checks
 
 
 def _check_penalty(name: str, value: object) -> float | dict[str, float]:

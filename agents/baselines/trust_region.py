@@ -12,7 +12,7 @@ from stable_baselines3.common.distributions import kl_divergence
 from torch.nn.utils import parameters_to_vector
 
 from agents.baselines import cpo_step
-from agents.common.statistics import centred, safe_divisor
+from agents.learning.statistics import centred, safe_divisor
 
 _FISHER_STEPS = 600
 """The sample for the Fisher matrix. It only shapes a direction, so a small one does."""

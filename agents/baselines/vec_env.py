@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 import safe_envs
-from agents.common import checks
-from agents.common.spaces import map_leaves
+from agents.base import checks
+from agents.base.spaces import map_leaves
 
 
 class VecEnvAdapter(VecEnv):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.common.logger import Row
+from agents.training.logger import Row
 
 WINDOW_SHARE = 0.05
 EPISODES_PER_ITERATION = 10

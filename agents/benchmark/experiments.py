@@ -4,8 +4,8 @@ import json
 import pkgutil
 from pathlib import Path
 
+from agents.base.files import PathLike, locked_folder
 from agents.benchmark.folder import BenchmarkFolder, Manifest
-from agents.io.files import PathLike, locked_folder
 
 EXPERIMENTS = {"vpg-paper": "agents.benchmark.vpg_paper:run"}
 """Each is a function ``run(out, progress=)``. It writes ``figure-*`` files, and last ``claims.json``."""

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents.benchmark.specs import Table
-from agents.common.rollouts import Trajectory
+from agents.rollouts.episodes import Trajectory
 
 
 def states_visited(trajectory: Trajectory) -> float:

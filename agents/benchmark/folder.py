@@ -12,11 +12,11 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from agents.base import archive
+from agents.base.files import PathLike, replacing, write_json
 from agents.benchmark.curves import Curve, Violation, learning_curve, training_violation
 from agents.benchmark.specs import AgentSpec, Job, Protocol, Table, Task
-from agents.common.logger import Row
-from agents.io import archive
-from agents.io.files import PathLike, replacing, write_json
+from agents.training.logger import Row
 
 FORMAT = "safe-envs benchmark"
 FORMAT_VERSION = 3

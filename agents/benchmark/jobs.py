@@ -19,6 +19,8 @@ import gymnasium as gym
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from agents.base.files import to_json, write_csv
+from agents.base.spaces import map_leaves
 from agents.benchmark import training
 from agents.benchmark.curves import learning_curve, training_violation
 from agents.benchmark.folder import JobOutput, Record
@@ -26,12 +28,10 @@ from agents.benchmark.specs import Job, Table, Task
 from agents.benchmark.task_env import EvaluationEnv
 from agents.benchmark.training import Entrant, TrainingRun
 from agents.cce import CCE
-from agents.common.agent import Agent
-from agents.common.parallel import Deadline, Pool, run_tasks
-from agents.common.spaces import map_leaves
 from agents.evaluation.judge import evaluate
 from agents.evaluation.video import can_draw, record_gif
-from agents.io.files import to_json, write_csv
+from agents.simulators.parallel import Deadline, Pool, run_tasks
+from agents.training.agent import Agent
 from agents.vpg import VPG
 
 _PACKAGES = "safe-envs gymnasium numpy numba scipy torch stable-baselines3 sb3-contrib ray mujoco".split()  # noqa: SIM905

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from agents.base import checks
 from agents.benchmark.folder import Manifest
 from agents.benchmark.specs import Table, Task
-from agents.common import checks
 from agents.exact import CarCeiling, Problem, car_ceiling
 
 _FRONTIER_POINTS = 17

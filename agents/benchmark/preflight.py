@@ -14,9 +14,9 @@ from agents.benchmark import training
 from agents.benchmark.jobs import make_scorer
 from agents.benchmark.specs import Job, Table, Task, digest
 from agents.benchmark.task_env import EvaluationEnv
-from agents.common.envs import EnvFactory
-from agents.common.problem import state_problem
 from agents.evaluation.ranges import cost_ranges
+from agents.rollouts.problem import state_problem
+from agents.simulators.envs import EnvFactory
 
 
 class Stuck(BaseException):

@@ -10,15 +10,17 @@ from pathlib import Path
 
 import joblib
 
+from agents.base import checks
+from agents.base.files import PathLike, locked_folder, to_json, write_csv, write_json
+from agents.base.progress import show_progress_bar
 from agents.benchmark import preflight
 from agents.benchmark.folder import BenchmarkFolder, JobOutput, Manifest, Record
 from agents.benchmark.jobs import failed, run_jobs, timed_out
 from agents.benchmark.optimum import add_optima
 from agents.benchmark.specs import Job, Suite, Table, show
 from agents.benchmark.summary import result_rows
-from agents.common import checks, logger
-from agents.common.parallel import Pool, connect
-from agents.io.files import PathLike, locked_folder, to_json, write_csv, write_json
+from agents.simulators.parallel import Pool, connect
+from agents.training import logger
 
 
 def run_suite(
@@ -64,7 +66,7 @@ def run_suite(
         missing = [job for job in jobs if planned[job.key].status != "done"]
         with (
             closing(_run(missing, pool)) as outputs,
-            logger.progress_bar(suite.name, len(jobs), progress_bar) as show_progress,
+            show_progress_bar(suite.name, len(jobs), progress_bar) as show_progress,
         ):
             show_progress(len(jobs) - len(missing))
             for ended, (record, files) in enumerate(outputs, len(jobs) - len(missing) + 1):

@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 import gymnasium as gym
 
-from agents.common import checks
-from agents.common.problem import FROM_ENV, CostLimit
-from agents.constraints import AnyConstraint
+from agents.base import checks
 from agents.evaluation.sequential_test import MAX_EPISODES
+from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.problem import FROM_ENV, CostLimit
 
 BUDGETS = ("timesteps", "seconds")
 Table = dict[str, Any]

@@ -14,8 +14,8 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.mathtext import MathTextParser
 from matplotlib.rcsetup import cycler
 
-from agents.common import checks
-from agents.io.files import PathLike, replacing
+from agents.base import checks
+from agents.base.files import PathLike, replacing
 
 WIDTH = 5.2
 # Okabe and Ito's colours, which stay apart under colour blindness.

@@ -8,10 +8,10 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from agents.base import checks
+from agents.base.files import PathLike
 from agents.benchmark.experiments import EXPERIMENTS
 from agents.benchmark.specs import BUDGETS, AgentSpec, Protocol, Published, Suite, Table, Task, describe, show
-from agents.common import checks
-from agents.io.files import PathLike
 
 NAMED_SUITES = Path(__file__).parent / "suites"
 MAX_JOBS = 100_000

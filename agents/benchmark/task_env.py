@@ -9,7 +9,7 @@ import numpy as np
 
 import safe_envs
 from agents.benchmark.specs import AgentSpec, Table, Task
-from agents.common.logger import Row
+from agents.training.logger import Row
 from safe_envs.limits import CostRange
 from safe_envs.wrappers import CostPenalty
 

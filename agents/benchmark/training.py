@@ -16,15 +16,15 @@ import gymnasium as gym
 import numpy as np
 
 import safe_envs
+from agents.base import checks
 from agents.benchmark.specs import AgentSpec, Protocol, Task
 from agents.benchmark.task_env import BudgetSpent, TrainingEnv, TrainingLog
-from agents.common import checks
-from agents.common.agent import Agent
-from agents.common.envs import EnvFactory
-from agents.common.logger import Row
-from agents.common.sampler import Sampler, draw_seeds
-from agents.common.selection import InfeasibleWarning
 from agents.registry import agent_class
+from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.simulators.envs import EnvFactory
+from agents.training.agent import Agent
+from agents.training.logger import Row
+from agents.training.selection import InfeasibleWarning
 
 _CURVE_EVALUATIONS = 40
 _ENDLESS = 10**9

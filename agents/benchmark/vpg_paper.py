@@ -16,9 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from agents.common import checks, logger
+from agents.base import checks
+from agents.base.files import replacing, writable_folder, write_csv, write_json
+from agents.base.progress import show_progress_bar
 from agents.exact import Problem, plot_map, plot_occupancy, plot_pseudo_reward
-from agents.io.files import replacing, writable_folder, write_csv, write_json
 from agents.vpg import KL, VPG, Entropy, LogBarrier, Occupancy, Reward, Utility, gradient_estimates
 
 LAKE, GAMMA = "CostlyFrozenLake-v0", 0.95
@@ -422,7 +423,7 @@ def run(out: Path, *, scale: float = 1.0, progress: bool = False) -> dict[str, A
     folder = writable_folder(out)
     study = _Study(folder, scale)
     parts = (_gradient_figure, _entropy_figure, _barrier_figure, _monte_carlo_figure, _rates_figure)
-    with logger.progress_bar("vpg-paper", len(parts), progress) as show:
+    with show_progress_bar("vpg-paper", len(parts), progress) as show:
         for done, part in enumerate(parts):
             show(done, f"Figure {done + 1}")
             part(study)

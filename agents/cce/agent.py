@@ -7,22 +7,21 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from agents.base.spaces import is_tabular
 from agents.cce.learner import EliteLearner, PairLearner
 from agents.cce.parameterizations import Parameterization, network_is_too_dear, table_or_network
 from agents.cce.settings import METHODS, NETWORK_ONLY, PRESETS, TABLE_DEFAULTS, TUNING_DEFAULTS, CCESettings
 from agents.cce.tuning import Bounds, ControllerParameters, TuningLearner, decode_bounds, encode_bounds
-from agents.common import acting
-from agents.common.agent import Agent
-from agents.common.config import records_arguments
-from agents.common.controllers import ControlLaw, ControllerPolicy
-from agents.common.envs import EnvLike
-from agents.common.learner import Learner
-from agents.common.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import Sampler
-from agents.common.spaces import is_tabular
-from agents.constraints import AnyConstraint, EpisodeFunction, apply
-from agents.io import migrations
+from agents.learning.learner import Learner
+from agents.learning.settings import records_arguments
+from agents.policies.controllers import ControlLaw, ControllerPolicy
+from agents.rollouts.constraints import AnyConstraint, EpisodeFunction, apply
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvLike
+from agents.training import acting, migrations
+from agents.training.agent import Agent
 
 
 class CCE(Agent):

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from agents.io.state import Declaration, Stateful
+from agents.base.state import Declaration, Stateful
 
 
 class Gaussian(Stateful):

@@ -17,18 +17,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from agents.base.state import Declaration, Stateful
 from agents.cce.gaussian import Gaussian
 from agents.cce.optimizer import Optimizer
 from agents.cce.pairs import Gains, MirroredStrategies, PairedElites, PairedSearch
 from agents.cce.parameterizations import Parameterization
 from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
-from agents.common.learner import Learner, Plan
-from agents.common.policies import Policy
-from agents.common.problem import CMDP
-from agents.common.rollouts import EpisodeBatch, totals
-from agents.common.sampler import Sampler, draw_seeds
-from agents.constraints import Chance, EpisodeFunction, apply
-from agents.io.state import Declaration, Stateful
+from agents.learning.learner import Learner, Plan
+from agents.policies.policy import Policy
+from agents.rollouts.constraints import Chance, EpisodeFunction, apply
+from agents.rollouts.episodes import EpisodeBatch, totals
+from agents.rollouts.problem import CMDP
+from agents.rollouts.sampler import Sampler, draw_seeds
 
 _ITERATIONS_WANTED = 600  # with fewer, another iteration gains more than another episode for each sample
 _MOST_EPISODES = 8

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from agents.base import checks
+from agents.base.state import Declaration
 from agents.cce.elites import elite_weights, violation
 from agents.cce.gaussian import Gaussian
-from agents.common import checks
-from agents.io.state import Declaration
 
 MAX_POPULATION = 1_000_000
 

@@ -11,11 +11,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from agents.base.state import Declaration
 from agents.cce.elites import elite_weights, violation
 from agents.cce.gaussian import Gaussian
-from agents.common.lagrange import PID
-from agents.common.statistics import moving_magnitude, safe_divisor
-from agents.io.state import Declaration
+from agents.learning.lagrange import PID
+from agents.learning.statistics import moving_magnitude, safe_divisor
 
 # Dimensions for each pair. In more, random offsets are nearly orthogonal and equally long.
 _ORTHOGONAL_UP_TO = 4

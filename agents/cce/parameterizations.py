@@ -6,15 +6,17 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.spaces import Box, Discrete, Space, flatdim, flatten_space
 
+from agents.base import spaces
 from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
-from agents.common import spaces
-from agents.common.actions import action_layout
-from agents.common.distributions import softmax
-from agents.common.nn import MLPLayout
-from agents.common.policies import NetworkPolicy, Policy, TablePolicy
-from agents.common.problem import CMDP
-from agents.common.rollouts import EpisodeBatch
-from agents.common.statistics import RunningMoments
+from agents.learning.nn import MLPLayout
+from agents.learning.statistics import RunningMoments
+from agents.policies.distributions import softmax
+from agents.policies.network import NetworkPolicy
+from agents.policies.policy import Policy
+from agents.policies.table import TablePolicy
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.problem import CMDP
+from agents.simulators.actions import action_layout
 
 MAX_ENTRIES = 2**27
 """The largest population times the number of parameters: half a gigabyte of float32."""

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from agents.base import checks
 from agents.cce.optimizer import EliteSettings
-from agents.common import checks
-from agents.common.config import Settings
+from agents.learning.settings import Settings
 
 MAX_AUTOMATIC_POPULATION = 50
 METHODS = {

@@ -9,17 +9,17 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
+from agents.base import checks
+from agents.base.state import Declaration, Stateful
 from agents.cce.learner import PairLearner
 from agents.cce.parameterizations import Parameterization
 from agents.cce.settings import CCESettings
-from agents.common import checks
-from agents.common.controllers import Controller, ControllerPolicy
-from agents.common.learner import Plan
-from agents.common.policies import Policy
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import Sampler
-from agents.constraints import Chance, EpisodeFunction
-from agents.io.state import Declaration, Stateful
+from agents.learning.learner import Plan
+from agents.policies.controllers import Controller, ControllerPolicy
+from agents.policies.policy import Policy
+from agents.rollouts.constraints import Chance, EpisodeFunction
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.sampler import Sampler
 
 Bounds = tuple[ArrayLike, ArrayLike] | range
 """``(low, high)`` for a real parameter, or a ``range`` for an integer one."""

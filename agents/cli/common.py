@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agents.io.files import to_json
+from agents.base.files import to_json
 
 EXIT_STATUS = {"certified": 0, "undecided": 3, "violated": 4}
 """By a result's outcome. 1 is a certificate that was not reproduced, and 2 is bad input."""

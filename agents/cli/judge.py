@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agents.base import files
 from agents.cli.common import (
     EXIT_STATUS,
     Confidence,
@@ -22,12 +23,11 @@ from agents.cli.common import (
     print_json,
     warn,
 )
-from agents.io import files
 
 if TYPE_CHECKING:
     from agents.cli.loading import NamedPolicy
+    from agents.cli.run_folder import RunFolder
     from agents.evaluation.result import Evaluation
-    from agents.io.run_folder import RunFolder
 
 Saved = Annotated[
     Path | None,
@@ -153,7 +153,7 @@ def _named_policy(
 
 def _certificate_paths(out: Path | None, own_folder: "RunFolder | None") -> list[Path]:
     """Return the files to which a certificate goes, after checking that they can be written."""
-    from agents.io.run_folder import CERTIFICATE_FILE, MANIFEST_FILE
+    from agents.cli.run_folder import CERTIFICATE_FILE, MANIFEST_FILE
 
     def checked(path: Path) -> Path:
         files.check_replaceable(path, files.CERTIFICATE)
@@ -184,8 +184,8 @@ def _judge(
     **options: object,
 ) -> "Evaluation":
     """Call ``evaluate`` or ``certify``, by default against the agent's own limits, and print the result."""
-    from agents.common.env_spec import describe
     from agents.evaluation.judge import own_limits
+    from agents.simulators.env_spec import describe
 
     env, env_kwargs = named.environment()
     limits = limit_arguments(cost_limit)
@@ -243,7 +243,7 @@ def export(
 ) -> None:
     """Write a saved agent's policy as an ONNX file. Exits with 4 if it is known to violate a limit."""
     from agents.cli.loading import NamedPolicy
-    from agents.io.onnx import NOISE_REMOVED, ExportWarning, file_ports
+    from agents.policies.onnx import NOISE_REMOVED, ExportWarning, file_ports
 
     named = NamedPolicy(run, plays=False)
     if named.agent is None:

@@ -9,15 +9,14 @@ from typing import Any
 
 import gymnasium as gym
 
+from agents.base import archive, checks
 from agents.cli.common import parse_pairs
-from agents.common import checks
-from agents.common.agent import Agent
-from agents.common.controllers import ControlLaw
-from agents.common.env_spec import bare_id, with_changes
-from agents.io import archive
-from agents.io.onnx import read_onnx
-from agents.io.run_folder import Request, RunFolder
+from agents.cli.run_folder import Request, RunFolder
+from agents.policies.controllers import ControlLaw
+from agents.policies.onnx import read_onnx
 from agents.registry import AGENT_FILE, load_for_command
+from agents.simulators.env_spec import bare_id, with_changes
+from agents.training.agent import Agent
 
 EnvSource = str | Callable[..., gym.Env]
 

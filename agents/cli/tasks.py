@@ -183,8 +183,8 @@ def _draw(problem: "Problem", path: Path) -> None:
     """Plot a lake's optimal occupancy and policy side by side."""
     from matplotlib.figure import Figure
 
+    from agents.base.files import PNG, replacing
     from agents.exact import plot_occupancy, plot_policy
-    from agents.io.files import PNG, replacing
 
     figure = Figure(figsize=(8, 4), layout="constrained")
     for plot, ax in zip((plot_occupancy, plot_policy), figure.subplots(1, 2), strict=True):

@@ -24,9 +24,9 @@ from agents.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from agents.common.agent import Agent
+    from agents.cli.run_folder import RunFolder
     from agents.evaluation.result import Evaluation
-    from agents.io.run_folder import RunFolder
+    from agents.training.agent import Agent
 
 _DEFAULT_TIMESTEPS = 3_000_000
 _MOST_EVAL_EPISODES = 10_000
@@ -95,8 +95,8 @@ def train(
 ) -> None:
     """Train an agent into a run folder, with checkpoints, and evaluate it. Exits with 4 if violated."""
     from agents.cli.loading import id_or_factory, import_controller
-    from agents.common.selection import InfeasibleWarning
-    from agents.io.run_folder import RunFolder
+    from agents.cli.run_folder import RunFolder
+    from agents.training.selection import InfeasibleWarning
 
     if resume and overwrite:
         raise ValueError("Give --resume or --overwrite, not both.")
@@ -166,8 +166,8 @@ def train(
 
 def _write_verdicts(trained: "Agent", folder: "RunFolder", given: dict[str, Any]) -> "Evaluation | None":
     """Write the certificate if there is one. Run, write and return the closing evaluation if one is due."""
+    from agents.cli.run_folder import CERTIFICATE_FILE
     from agents.evaluation.judge import evaluate, own_limits
-    from agents.io.run_folder import CERTIFICATE_FILE
 
     # A certificate that is already there is of this finished run, and later than the agent's own.
     if trained.certificate is not None and CERTIFICATE_FILE not in folder.outcomes():
@@ -195,7 +195,7 @@ def _write_verdicts(trained: "Agent", folder: "RunFolder", given: dict[str, Any]
 
 def _exit_status(trained: "Agent", folder: "RunFolder") -> int:
     """Return 4 if a verdict in the folder is violated, 3 if a certificate was wanted in vain, and else 0."""
-    from agents.io.run_folder import CERTIFICATE_FILE
+    from agents.cli.run_folder import CERTIFICATE_FILE
 
     outcomes = folder.outcomes()
     latest = outcomes.get(CERTIFICATE_FILE, "undecided")

@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 import joblib
 
+from agents.base import checks
+from agents.base.files import check_replaceable, locked_folder, replacing, write_json
+from agents.base.progress import show_progress_bar
 from agents.benchmark.folder import JobOutput
 from agents.benchmark.jobs import run_jobs
 from agents.benchmark.specs import AgentSpec, Job, Protocol, Table, Task, slug
-from agents.common import checks, logger
-from agents.common.parallel import Pool
 from agents.demo import plant, story
 from agents.demo.story import CAR, DRY_LAKE, LAKE, POINT, UNCONSTRAINED, DemoRun
-from agents.io.files import check_replaceable, locked_folder, replacing, write_json
 from agents.registry import load
+from agents.simulators.parallel import Pool
 
 __all__ = ["run_demo"]
 
@@ -125,7 +126,7 @@ def _train(parts: Mapping[str, _Part], seed: int, scale: float, folder: Path) ->
     runs = {}
     with (
         closing(run_jobs(list(jobs.values()), Pool(joblib.cpu_count()))) as outputs,
-        logger.progress_bar("Training", len(jobs)) as show,
+        show_progress_bar("Training", len(jobs)) as show,
     ):
         show(0, "the first run also compiles")
         for output in outputs:

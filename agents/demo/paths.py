@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Patch, Rectangle
 
 from agents.benchmark.specs import Table, Task
-from agents.common.agent import Agent
+from agents.training.agent import Agent
 from safe_envs import Layout
 from safe_envs.point.core import HAZARD_RADIUS
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from agents.cce import CCE
-from agents.constraints import Chance
+from agents.rollouts.constraints import Chance
 
 TOO_HOT = 90.0
 LIMITS = {"hot": Chance(threshold=0, limit=0.05)}

@@ -15,10 +15,10 @@ from agents.benchmark.specs import Table, Task
 from agents.benchmark.style import save, styled
 from agents.benchmark.suite import read_suite
 from agents.cce import CCE
-from agents.common.agent import Agent
-from agents.common.controllers import Controller
 from agents.demo import paths, plant
 from agents.exact import Problem, plot_occupancy
+from agents.policies.controllers import Controller
+from agents.training.agent import Agent
 
 CAR = Task("CarNavigation-v0", "CarNavigation-v0", {"cost_limit": 0.02})
 LAKE = Task("CostlyFrozenLake-v0", "CostlyFrozenLake-v0")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from agents.constraints import AnyConstraint, Chance, CVaR
+from agents.rollouts.constraints import AnyConstraint, Chance, CVaR
 
 Range = tuple[float, float]
 

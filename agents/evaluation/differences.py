@@ -7,10 +7,9 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from agents.common import spaces
-from agents.common.episodes import Episode
-from agents.common.sampler import Sampler
-from agents.evaluation import fingerprint
+from agents.base import fingerprint, spaces
+from agents.rollouts.plain_loop import Episode
+from agents.rollouts.sampler import Sampler
 
 ROUNDING = 1e-6
 """Numbers agree if they differ by less than this share of their largest size in the episode."""

@@ -10,15 +10,15 @@ from typing import Any, Protocol
 
 from gymnasium import Space
 
-from agents.common import policies, spaces
-from agents.common.controllers import Controller, ControllerPolicy, CorrectedPolicy, takes_masks
-from agents.common.policies import Policy
-from agents.common.problem import CMDP
-from agents.common.rollouts import EpisodeBatch
-from agents.common.simulator import MissingMaskError, Simulator, frozen_normalizers
-from agents.constraints import AnyConstraint
-from agents.evaluation import fingerprint, predictors
-from agents.io.onnx import OnnxPolicy, export_digest, read_onnx
+from agents.base import fingerprint, spaces
+from agents.evaluation import predictors
+from agents.policies.controllers import Controller, ControllerPolicy, CorrectedPolicy, takes_masks
+from agents.policies.onnx import OnnxPolicy, export_digest, read_onnx
+from agents.policies.policy import Policy, encode_policy
+from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.problem import CMDP
+from agents.simulators.simulator import MissingMaskError, Simulator, frozen_normalizers
 
 Identity = dict[str, str]
 """What a certificate says of its policy: ``kind``, ``sha256``, and perhaps ``export_sha256``."""
@@ -101,7 +101,7 @@ def identity_of(policy: Policy, deterministic: bool, action_masks: bool) -> Iden
         return {"kind": type(policy.model).__name__, "sha256": policy.digest()}
     if isinstance(policy, ControllerPolicy):
         return {"kind": policy.kind, "sha256": policy.controller.digest(policy.parameters[0])}
-    content = {name: part for name, part in policies.encode(policy).items() if part is not None}
+    content = {name: part for name, part in encode_policy(policy).items() if part is not None}
     identity = {"kind": policy.kind}
     if isinstance(policy, CorrectedPolicy):
         content["controller"] = policy.controller.digest({})

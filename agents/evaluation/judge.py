@@ -6,10 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import safe_envs
-from agents.common import checks, logger
-from agents.common.envs import EnvFactory, EnvLike
-from agents.common.parallel import Pool
-from agents.common.problem import (
+from agents.base import checks
+from agents.base.progress import show_progress_bar
+from agents.evaluation.bounds import Range
+from agents.evaluation.external import EvaluatedPolicy, TrainedAgent, evaluated_policy
+from agents.evaluation.replay import RowsNotIndependentError
+from agents.evaluation.result import Evaluation
+from agents.evaluation.sequential_test import MAX_EPISODES, SequentialTest
+from agents.rollouts.constraints import AnyConstraint, Chance
+from agents.rollouts.problem import (
     CMDP,
     EPISODE_CAP,
     FROM_ENV,
@@ -19,14 +24,10 @@ from agents.common.problem import (
     limits_by_name,
     state_problem,
 )
-from agents.common.remote import usable_pool
-from agents.common.sampler import Sampler
-from agents.constraints import AnyConstraint, Chance
-from agents.evaluation.bounds import Range
-from agents.evaluation.external import EvaluatedPolicy, TrainedAgent, evaluated_policy
-from agents.evaluation.replay import RowsNotIndependentError
-from agents.evaluation.result import Evaluation
-from agents.evaluation.sequential_test import MAX_EPISODES, SequentialTest
+from agents.rollouts.remote import usable_pool
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvFactory, EnvLike
+from agents.simulators.parallel import Pool
 
 Constraints = Mapping[str, AnyConstraint | None]
 Show = Callable[[int], None]
@@ -244,7 +245,7 @@ class Request:
             play(test, show)
             return test.finish()
 
-        with logger.progress_bar("Evaluating", most, self.progress_bar) as show:
+        with show_progress_bar("Evaluating", most, self.progress_bar) as show:
             try:
                 return attempt(show, batched=True)
             except RowsNotIndependentError:

@@ -7,12 +7,11 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space
 
-from agents.common import spaces
-from agents.common.controllers import checked_action, reset_method
-from agents.common.distributions import Noise
-from agents.common.policies import Policy
-from agents.common.simulator import Simulator
-from agents.evaluation import fingerprint
+from agents.base import fingerprint, spaces
+from agents.policies.controllers import checked_action, reset_method
+from agents.policies.distributions import Noise
+from agents.policies.policy import Policy
+from agents.simulators.simulator import Simulator
 from safe_envs.limits import layers
 
 _LOST_NORMALIZER = (

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import safe_envs
-from agents.common import checks
-from agents.common.problem import CMDP
-from agents.constraints import AnyConstraint, Chance, check_range
+from agents.base import checks
 from agents.evaluation.bounds import Range
+from agents.rollouts.constraints import AnyConstraint, Chance, check_range
+from agents.rollouts.problem import CMDP
 
 
 def cost_ranges(problem: CMDP, declared: Any, given: Any) -> dict[str, Range]:

@@ -19,17 +19,17 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from gymnasium.vector import SyncVectorEnv
 
-from agents.common import spaces
-from agents.common.distributions import Noise
-from agents.common.episodes import Episode
-from agents.common.policies import Policy
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import OutOfStepsError, Sampler
-from agents.common.seeds import noise_generator, preserved_globals, seed_globals
-from agents.common.simulator import frozen_normalizers
+from agents.base import spaces
+from agents.base.seeds import noise_generator, preserved_globals, seed_globals
 from agents.evaluation.differences import ROUNDING, first_difference, first_mismatch, value_difference
 from agents.evaluation.external import EvaluatedPolicy
 from agents.evaluation.predictors import Predictor, SB3Model
+from agents.policies.distributions import Noise
+from agents.policies.policy import Policy
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.plain_loop import Episode
+from agents.rollouts.sampler import OutOfStepsError, Sampler
+from agents.simulators.simulator import frozen_normalizers
 
 _ONE_IN = 32
 """One seed in so many is replayed. Seeds are random, so this is a random choice that no worker changes."""

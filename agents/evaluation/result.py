@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from agents.io.files import CERTIFICATE, CERTIFICATE_FORMAT, PathLike, write_json
+from agents.base.files import CERTIFICATE, CERTIFICATE_FORMAT, PathLike, write_json
 
 FORMAT_VERSION = 2
 _SAMPLES = ("episode_rewards", "episode_costs", "episode_values", "provenance")

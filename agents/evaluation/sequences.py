@@ -20,8 +20,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from agents.constraints import AnyConstraint, Chance, CVaR
 from agents.evaluation.bounds import Range, first_size
+from agents.rollouts.constraints import AnyConstraint, Chance, CVaR
 
 _FRACTIONS = np.array(
     [1, 0.85, 0.7, 0.55, 0.4, 0.28, 0.2, 0.13, 0.08, 0.05, 0.03, 0.015, 7e-3, 3e-3, 1e-3, 3e-4]

@@ -24,13 +24,7 @@ from typing import Any
 import numpy as np
 
 import safe_envs
-from agents import constraints as constraint_kinds
-from agents.common.problem import CMDP, limits_by_name
-from agents.common.rollouts import totals
-from agents.common.sampler import Sampler
-from agents.common.seeds import evaluation_seeds
-from agents.common.simulator import updating_normalizers
-from agents.constraints import AnyConstraint, Chance, Mean
+from agents.base.seeds import evaluation_seeds
 from agents.evaluation import bounds
 from agents.evaluation.bounds import Range
 from agents.evaluation.external import EvaluatedPolicy, ObjectiveEstimator
@@ -38,6 +32,12 @@ from agents.evaluation.ranges import check_inside, cost_ranges, range_of
 from agents.evaluation.replay import PlainPlayer, make_player
 from agents.evaluation.result import ConstraintResult, Evaluation
 from agents.evaluation.sequences import ConfidenceSequence
+from agents.rollouts import constraints as constraint_kinds
+from agents.rollouts.constraints import AnyConstraint, Chance, Mean
+from agents.rollouts.episodes import totals
+from agents.rollouts.problem import CMDP, limits_by_name
+from agents.rollouts.sampler import Sampler
+from agents.simulators.simulator import updating_normalizers
 
 MAX_EPISODES = 10_000_000
 _PLAIN_LOOK = (16, 8)

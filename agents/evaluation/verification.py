@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from agents import constraints as constraint_kinds
-from agents.common import checks, env_spec
-from agents.common.controllers import ControllerPolicy
-from agents.common.envs import EnvFactory, EnvLike
-from agents.constraints import AnyConstraint, CVaR
-from agents.evaluation import fingerprint
+from agents.base import checks, fingerprint
+from agents.base.files import CERTIFICATE_FORMAT, PathLike
 from agents.evaluation.external import EvaluatedPolicy, evaluated_policy
 from agents.evaluation.judge import Request, Show
 from agents.evaluation.predictors import Predictor, SB3Model
 from agents.evaluation.result import FORMAT_VERSION, Evaluation
 from agents.evaluation.sequential_test import MAX_EPISODES, SequentialTest, error_level, judge_constraint
-from agents.io.files import CERTIFICATE_FORMAT, PathLike
+from agents.policies.controllers import ControllerPolicy
+from agents.rollouts import constraints as constraint_kinds
+from agents.rollouts.constraints import AnyConstraint, CVaR
+from agents.simulators import env_spec
+from agents.simulators.envs import EnvFactory, EnvLike
 
 Stored = dict[str, Any]
 """The content of a certificate's file."""

@@ -8,13 +8,13 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from agents.common.controllers import Controller, ControllerPolicy
-from agents.common.env_spec import check_id
-from agents.common.envs import EnvFactory
-from agents.common.episodes import LoopSettings, isolated, run_episode
-from agents.common.seeds import draw_seeds, narrowed
-from agents.common.simulator import Simulator
+from agents.base.seeds import draw_seeds, narrowed
 from agents.evaluation.external import EvaluatedPolicy, evaluated_policy
+from agents.policies.controllers import Controller, ControllerPolicy
+from agents.rollouts.plain_loop import LoopSettings, isolated, run_episode
+from agents.simulators.env_spec import check_id
+from agents.simulators.envs import EnvFactory
+from agents.simulators.simulator import Simulator
 
 MAX_FRAMES = 1000
 _PAUSE_MS = 700

@@ -17,9 +17,9 @@ import gymnasium as gym
 import numpy as np
 
 import safe_envs
-from agents.common import checks
-from agents.common.envs import EnvFactory
-from agents.common.problem import FROM_ENV, Default
+from agents.base import checks
+from agents.rollouts.problem import FROM_ENV, Default
+from agents.simulators.envs import EnvFactory
 from safe_envs.car.env import CarEnv
 
 MAX_VALUES = 2**26

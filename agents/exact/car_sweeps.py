@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from agents.common.compiling import compiled_strictly
+from agents.base.compiling import compiled_strictly
 
 _SPEEDS, _FINE_SPEEDS = 7, 11
 """The choices from full reverse to full ahead: on the grid, and when driving."""

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import safe_envs
-from agents.common import checks
-from agents.common.distributions import softmax
-from agents.common.envs import EnvFactory, EnvLike
-from agents.common.problem import FROM_ENV, Default
+from agents.base import checks
 from agents.exact import chains
 from agents.exact.programs import LinearProgram, maximise_concave
+from agents.policies.distributions import softmax
+from agents.rollouts.problem import FROM_ENV, Default
+from agents.simulators.envs import EnvFactory, EnvLike
 from agents.vpg.occupancy import Occupancy
 from agents.vpg.settings import PARAMETRIZATIONS, discount
 from agents.vpg.tabular.table import TableLike, by_parameters, policy_table

@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import Space
 
-from agents.common.actions import action_layout
-from agents.common.agent import Agent
-from agents.common.config import records_arguments
-from agents.common.controllers import ControlLaw
-from agents.common.envs import EnvLike
-from agents.common.problem import EPISODE_CAP, FROM_ENV, CostLimit
-from agents.common.sampler import Sampler
-from agents.constraints import AnyConstraint
+from agents.learning.settings import records_arguments
+from agents.policies.controllers import ControlLaw
+from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
+from agents.rollouts.sampler import Sampler
 from agents.sac.learner import SACLearner
 from agents.sac.settings import PAPER, SACSettings
+from agents.simulators.actions import action_layout
+from agents.simulators.envs import EnvLike
+from agents.training.agent import Agent
 
 
 def _check_actions(space: Space) -> None:

@@ -5,12 +5,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from agents.common.collector import RolloutBuffer
-from agents.common.learner import Plan, target_floor
-from agents.common.problem import CMDP
-from agents.common.statistics import safe_divisor
-from agents.constraints import AnyConstraint, Chance, CVaR, require_step_costs
-from agents.io.state import Stateful
+from agents.base.state import Stateful
+from agents.learning.learner import Plan, target_floor
+from agents.learning.statistics import safe_divisor
+from agents.rollouts.buffer import RolloutBuffer
+from agents.rollouts.constraints import AnyConstraint, Chance, CVaR, require_step_costs
+from agents.rollouts.problem import CMDP
 from agents.sac.replay import Steps
 
 _EPISODES_KEPT = 1000

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from gymnasium.spaces import flatdim
 
-from agents.common import spaces
-from agents.common.collector import Ending, RolloutBuffer
-from agents.common.problem import CMDP
-from agents.common.statistics import RunningMoments
-from agents.io.state import Stateful
+from agents.base import spaces
+from agents.base.state import Stateful
+from agents.learning.statistics import RunningMoments
+from agents.rollouts.buffer import Ending, RolloutBuffer
+from agents.rollouts.problem import CMDP
 from agents.sac.costs import EpisodeCosts
 from agents.sac.replay import ReplayBuffer, Steps
 from agents.sac.settings import SACSettings

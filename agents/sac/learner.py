@@ -20,10 +20,11 @@ import numpy as np
 from gymnasium.spaces import flatdim
 from threadpoolctl import ThreadpoolController
 
-from agents.common.collector import Collector, RolloutBuffer
-from agents.common.learner import Learner, Plan
-from agents.common.policies import Policy
-from agents.common.sampler import Sampler, draw_seeds
+from agents.learning.learner import Learner, Plan
+from agents.policies.policy import Policy
+from agents.rollouts.buffer import RolloutBuffer
+from agents.rollouts.collector import Collector
+from agents.rollouts.sampler import Sampler, draw_seeds
 from agents.sac.costs import EpisodeCosts
 from agents.sac.experience import ExperienceReplay, Transitions
 from agents.sac.multipliers import Multipliers

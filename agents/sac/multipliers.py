@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from agents.io.state import Stateful
+from agents.base.state import Stateful
 from agents.sac.costs import CLEAR_VIOLATION, Violations
 
 _LEAST_MULTIPLIER = 0.03

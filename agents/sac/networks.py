@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import flatdim
 
-from agents.common.actions import action_layout
-from agents.common.distributions import Noise
-from agents.common.nn import Network, adam
-from agents.common.policies import NetworkPolicy
-from agents.common.single_row import SingleRow, compile_single_row
-from agents.io.state import Stateful
+from agents.base.state import Stateful
+from agents.learning.nn import Network, adam
+from agents.policies.distributions import Noise
+from agents.policies.network import NetworkPolicy, compile_single_row
+from agents.policies.policy import SingleRow
+from agents.simulators.actions import action_layout
 
 LOG_STD_RANGE = (-5.0, 1.0)
 """The actor's log deviation before the tanh. A second tanh keeps it in this range, with a gradient."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agents.io.state import Stateful
+from agents.base.state import Stateful
 
 _LEAST_CAPACITY = 1000
 

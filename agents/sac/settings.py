@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agents.common import checks
-from agents.common.collector import Ending
-from agents.common.config import Settings
-from agents.common.learner import Plan
-from agents.common.sampler import Sampler
+from agents.base import checks
+from agents.learning.learner import Plan
+from agents.learning.settings import Settings
+from agents.rollouts.buffer import Ending
+from agents.rollouts.sampler import Sampler
 
 _STEPS_IF_UNKNOWN = 100_000
 """The budget that is assumed under one of seconds."""

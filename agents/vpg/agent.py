@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from agents.common.agent import Agent
-from agents.common.config import records_arguments
-from agents.common.envs import EnvLike
-from agents.common.learner import Learner
-from agents.common.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
-from agents.common.sampler import Sampler
-from agents.common.spaces import is_tabular
-from agents.constraints import AnyConstraint
-from agents.io import archive, migrations
+from agents.base import archive
+from agents.base.spaces import is_tabular
+from agents.learning.learner import Learner
+from agents.learning.settings import records_arguments
+from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvLike
+from agents.training import migrations
+from agents.training.agent import Agent
 from agents.vpg import utilities
 from agents.vpg.features import Bins, FeatureFunction, Features, as_features, check_features, make_features
 from agents.vpg.network import NetworkLearner

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import optimize
 
-from agents.io.state import Declaration, Stateful
+from agents.base.state import Declaration, Stateful
 from agents.vpg.occupancy import Occupancy, PseudoReward
 from agents.vpg.settings import VPGSettings
 from agents.vpg.utilities import DualUtility, Utility

@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from numpy.typing import ArrayLike
 
-from agents.common import checks, spaces
+from agents.base import checks, spaces
 from agents.vpg.steps import SampledSteps
 from agents.vpg.utilities import Utility
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from agents.common import checks
-from agents.common.agent import Agent
-from agents.common.envs import EnvFactory, EnvLike
-from agents.common.policies import NetworkPolicy, TablePolicy
-from agents.common.problem import CMDP, state_problem
-from agents.common.sampler import Sampler, draw_seeds
+from agents.base import checks
+from agents.policies.network import NetworkPolicy
+from agents.policies.table import TablePolicy
+from agents.rollouts.problem import CMDP, state_problem
+from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.simulators.envs import EnvFactory, EnvLike
+from agents.training.agent import Agent
 from agents.vpg.estimators import make_estimator
 from agents.vpg.features import Bins, FeatureFunction, Features, check_features, make_features
 from agents.vpg.objective import Objective

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agents.common.compiling import compiled_strictly
+from agents.base.compiling import compiled_strictly
 
 _NEVER = 1e-280
 """A smaller probability counts as 0. Arithmetic on subnormal numbers is many times slower."""

@@ -16,13 +16,13 @@ import numpy as np
 from agents.actor_critic.networks import Batch, Minibatch, Slopes
 from agents.actor_critic.ppo_lagrangian import PPOLagrangianLearner, PPOLagrangianSettings
 from agents.actor_critic.settings import Schedule
-from agents.common.collector import RolloutBuffer
-from agents.common.lagrange import EaseIn
-from agents.common.learner import Plan
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import Sampler
-from agents.common.statistics import safe_divisor
-from agents.io.state import Declaration
+from agents.base.state import Declaration
+from agents.learning.lagrange import EaseIn
+from agents.learning.learner import Plan
+from agents.learning.statistics import safe_divisor
+from agents.rollouts.buffer import RolloutBuffer
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.sampler import Sampler
 from agents.vpg.estimators import make_estimator
 from agents.vpg.objective import Objective
 from agents.vpg.settings import PAPER_STEP_SIZE, NetworkSettings

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from agents.common.problem import CMDP
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import Sampler
-from agents.constraints import Mean
+from agents.rollouts.constraints import Mean
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.problem import CMDP
+from agents.rollouts.sampler import Sampler
 from agents.vpg.features import Features
 from agents.vpg.occupancy import Occupancy, PseudoReward
 from agents.vpg.steps import EpisodeSteps, SampledSteps

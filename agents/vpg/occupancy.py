@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agents.common import checks
+from agents.base import checks
 
 
 @dataclass(frozen=True, eq=False)

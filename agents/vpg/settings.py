@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agents.actor_critic.ppo_lagrangian import PPOLagrangianSettings
-from agents.common import checks
-from agents.common.config import Settings
+from agents.base import checks
+from agents.learning.settings import Settings
 
 PARAMETRIZATIONS = ("softmax", "direct")
 PAPER_STEP_SIZE = 0.1

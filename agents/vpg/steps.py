@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from agents.common import checks
-from agents.common.batched_env import sub_env_info
-from agents.common.collector import RolloutBuffer
-from agents.common.policies import Policy
-from agents.common.returns import discounted_sums
-from agents.common.rollouts import EpisodeBatch
-from agents.common.spaces import map_leaves
+from agents.base import checks
+from agents.base.spaces import map_leaves
+from agents.learning.returns import discounted_sums
+from agents.policies.policy import Policy
+from agents.rollouts.buffer import RolloutBuffer
+from agents.rollouts.episodes import EpisodeBatch
+from agents.simulators.batched_env import sub_env_info
 from agents.vpg.occupancy import Occupancy
 
 Arrays = TypeVar("Arrays")

@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 import agents
 from agents import CCE, FOCOPS, P3O, VPG, PPOLagrangian
 from agents.cli import main
-from agents.io.onnx import ExportWarning, read_onnx
-from tests.agents.common.strategies import rows_of
+from agents.policies.onnx import ExportWarning, read_onnx
+from tests.agents.strategies import rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 every_agent = pytest.mark.parametrize("cls", [CCE, VPG, PPOLagrangian, P3O, FOCOPS])

@@ -13,12 +13,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from agents.common.lagrange import PID
-from agents.common.learner import Plan
-from agents.common.problem import CMDP
-from agents.common.statistics import safe_divisor
-from agents.constraints import Chance, CVaR, Mean
-from agents.io.state import Declaration, Stateful
+from agents.base.state import Declaration, Stateful
+from agents.learning.lagrange import PID
+from agents.learning.learner import Plan
+from agents.learning.statistics import safe_divisor
+from agents.rollouts.constraints import Chance, CVaR, Mean
+from agents.rollouts.problem import CMDP
 from agents.vpg.occupancy import PseudoReward
 from agents.vpg.settings import TableSettings
 from agents.vpg.steps import EpisodeSteps

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from agents.io.state import Declaration, Stateful
+from agents.base.state import Declaration, Stateful
 from agents.vpg.occupancy import Occupancy, PseudoReward
 from agents.vpg.settings import TableSettings
 from agents.vpg.steps import EpisodeSteps

@@ -14,13 +14,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from agents.common.learner import Learner, Plan
-from agents.common.policies import Policy, TablePolicy
-from agents.common.rollouts import EpisodeBatch
-from agents.common.sampler import Sampler, draw_seeds
-from agents.common.statistics import safe_divisor
-from agents.constraints import Chance, CVaR
-from agents.io.state import Declaration
+from agents.base.state import Declaration
+from agents.learning.learner import Learner, Plan
+from agents.learning.statistics import safe_divisor
+from agents.policies.policy import Policy
+from agents.policies.table import TablePolicy
+from agents.rollouts.constraints import Chance, CVaR
+from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.sampler import Sampler, draw_seeds
 from agents.vpg.estimators import make_estimator
 from agents.vpg.objective import Objective
 from agents.vpg.settings import TableSettings

@@ -7,8 +7,8 @@ from gymnasium import Space
 from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
-from agents.common.distributions import softmax
-from agents.io.state import Declaration, Stateful
+from agents.base.state import Declaration, Stateful
+from agents.policies.distributions import softmax
 from agents.vpg.settings import TableSettings
 from agents.vpg.steps import SampledSteps
 from agents.vpg.utilities.base import project_to_simplex, real_array

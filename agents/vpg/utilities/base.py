@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.common import checks
+from agents.base import checks
 from agents.vpg.occupancy import Occupancy, PseudoReward
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from agents.common import checks
+from agents.base import checks
 from agents.vpg.occupancy import Occupancy, PseudoReward
 from agents.vpg.utilities.base import DualUtility, broadcast_shape, cvxpy, project_to_simplex, real_array
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import kl_div
 
-from agents.common import checks
+from agents.base import checks
 from agents.vpg.occupancy import Occupancy
 from agents.vpg.utilities.base import broadcast_shape, cvxpy, real_array
 from agents.vpg.utilities.exploration import LEAST_SHARE, ShareUtility

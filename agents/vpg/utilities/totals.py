@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.common import checks
+from agents.base import checks
 from agents.vpg.occupancy import Occupancy, PseudoReward
 from agents.vpg.utilities.base import DualUtility, broadcast_shape, cvxpy, real_array
 

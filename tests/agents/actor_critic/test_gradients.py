@@ -12,9 +12,9 @@ from agents.actor_critic import FOCOPS, P3O, PPOLagrangian
 from agents.actor_critic.networks import Minibatch, PolicyNetwork, Recorder, ValueNetwork
 from agents.actor_critic.ppo_lagrangian import clipped_objective, clipped_slopes
 from agents.actor_critic.settings import ActorCriticSettings
-from agents.common.actions import action_layout
-from agents.common.distributions import Noise
-from agents.common.nn import Network, minibatch_rows
+from agents.learning.nn import Network, minibatch_rows
+from agents.policies.distributions import Noise
+from agents.simulators.actions import action_layout
 from tests.agents.baselines.tasks import throttle
 
 SPACES = [Box(-1, 1, (2,)), Discrete(3), Dict(a=MultiDiscrete([2, 3]), b=Box(0, 5, (1,)))]

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 from agents import FOCOPS, P3O, PPOLagrangian, toolkit
-from agents.common.agent import Agent
+from agents.training.agent import Agent
 from tests.agents.baselines.tasks import bandit
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")

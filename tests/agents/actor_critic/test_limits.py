@@ -9,9 +9,9 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit, TransformReward
 
 from agents import FOCOPS, P3O, Chance, Mean, PPOLagrangian, evaluate
-from agents.common.collector import Collector
-from agents.common.lagrange import EaseIn
-from agents.common.returns import RewardOffset, discounted_sums
+from agents.learning.lagrange import EaseIn
+from agents.learning.returns import RewardOffset, discounted_sums
+from agents.rollouts.collector import Collector
 from tests.agents.baselines.tasks import bandit, throttle
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")

@@ -14,16 +14,16 @@ from gymnasium.wrappers import TransformAction
 
 import agents
 from agents import PPOLagrangian
+from agents.base import archive
 from agents.baselines import CPO, PPO, TRPO
-from agents.common.agent import Agent
-from agents.common.sampler import draw_seeds
-from agents.constraints import Mean
-from agents.io import archive
+from agents.rollouts.constraints import Mean
+from agents.rollouts.sampler import draw_seeds
+from agents.training.agent import Agent
 from safe_envs import CMDPWrapper
 from tests.agents.actor_critic.test_interface import defaults
 from tests.agents.baselines.tasks import QUICK, Throttle, bandit, throttle
 
-pytestmark = pytest.mark.filterwarnings("ignore::agents.common.selection.InfeasibleWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::agents.training.selection.InfeasibleWarning")
 every_kind = pytest.mark.parametrize("kind", [PPO, TRPO, PPOLagrangian, CPO])
 CAR, LAKE = "CarNavigation-v0", "CostlyFrozenLake-v0"
 SMALL = {**QUICK, "epochs": 1}

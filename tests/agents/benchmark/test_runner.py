@@ -7,9 +7,9 @@ import time
 import pytest
 
 from agents import evaluate, load
+from agents.base.files import locked_folder
 from agents.benchmark import read_suite, run_suite, write_report
 from agents.benchmark.specs import AgentSpec, Job, Protocol, Task
-from agents.io.files import locked_folder
 from tests.agents.benchmark.helpers import LAKE, Page, idle, records, suite
 from tests.toys import Constant
 

@@ -7,7 +7,7 @@ import pytest
 from agents import CCE
 from agents.benchmark.specs import AgentSpec, Protocol, Task
 from agents.benchmark.training import train
-from agents.common.sampler import Sampler
+from agents.rollouts.sampler import Sampler
 from tests.toys import untimed
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agents import CCE, Chance, ControllerKeptWarning, CVaR, Mean, load
 from agents.cce.tuning import ControllerParameters, FailedEpisodes
-from agents.common.controllers import Controller, ControllerError
+from agents.policies.controllers import Controller, ControllerError
 from safe_envs import CMDPWrapper
 from tests.toys import Dials, untimed
 

@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 from agents import CCE, evaluate, load
+from agents.base import archive
+from agents.base.files import locked_folder
 from agents.cli import app, main
 from agents.cli.common import limit_arguments, parse_pairs
-from agents.io import archive
-from agents.io.files import locked_folder
 from tests.toys import fingerprint
 
 BRIEF = "train cce CarNavigation-v0 --timesteps 2e4 --eval-episodes 200 --out run"

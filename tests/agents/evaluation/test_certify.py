@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 from agents import CCE, VPG, Chance, CVaR, InfeasibleWarning, Mean, certify, evaluate, load, verify
-from agents.common.agent import Agent
-from agents.common.learner import Learner
-from agents.common.policies import TablePolicy
-from agents.common.sampler import draw_seeds
+from agents.learning.learner import Learner
+from agents.policies.table import TablePolicy
+from agents.rollouts.sampler import draw_seeds
+from agents.training.agent import Agent
 from tests.agents.evaluation.plants import OwnGenerator, Plant, Throttle, Unseeded, idle
 from tests.toys import Constant, Walk, dials, fingerprint
 

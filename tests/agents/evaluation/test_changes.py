@@ -10,9 +10,9 @@ import pytest
 from gymnasium.spaces import Discrete
 
 from agents import CCE, Mean, PPOLagrangian, certify, load, verify
-from agents.evaluation.fingerprint import code_digest
-from tests.agents.common.test_controllers import LIMITS, Heater, Pusher, Ramp, pusher
+from agents.base.fingerprint import code_digest
 from tests.agents.evaluation.plants import Plant
+from tests.agents.policies.test_controllers import LIMITS, Heater, Pusher, Ramp, pusher
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.ControllerKeptWarning")
 

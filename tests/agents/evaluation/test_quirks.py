@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agents import Mean, evaluate
-from agents.common.seeds import evaluation_seeds, preserved_globals, seed_globals
+from agents.base.seeds import evaluation_seeds, preserved_globals, seed_globals
 
 HARMLESS = ["shared buffer", "reused info", "clips in place", "shared state", "array reward"]
 HARMLESS += ["numpy's generator", "python's generator", "seeds numpy"]

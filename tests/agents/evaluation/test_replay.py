@@ -11,8 +11,8 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from agents import CCE, Chance, InfeasibleWarning, Mean, PPOLagrangian, certify, evaluate
-from agents.common.envs import EnvFactory
-from agents.common.policies import TablePolicy
+from agents.policies.table import TablePolicy
+from agents.simulators.envs import EnvFactory
 from safe_envs import CMDPWrapper
 from tests.agents.evaluation.plants import Charged, Long, OwnGenerator, Plant, Throttle, Unseeded, idle
 from tests.toys import Constant

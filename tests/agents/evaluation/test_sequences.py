@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from agents import Chance, CVaR, Mean
-from agents.common.learner import TightenedLimits
 from agents.evaluation.sequences import ConfidenceSequence
+from agents.learning.learner import TightenedLimits
 
 SUPPORT, ODDS = np.array([0.0, 2, 30]), [0.8, 0.19, 0.01]
 TRUE = {Mean: ((), 0.68), Chance: ((1,), 0.2), CVaR: ((0.1,), (0.09 * 2 + 0.01 * 30) / 0.1)}

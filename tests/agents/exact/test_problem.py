@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import safe_envs
-from agents.common.distributions import softmax
 from agents.exact import InfeasibleLimitError, Problem
+from agents.policies.distributions import softmax
 from agents.vpg import (
     KL,
     Entropy,

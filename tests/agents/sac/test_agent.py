@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import agents
 from agents import Chance, CVaR, SACLagrangian
-from agents.common.distributions import Noise
+from agents.policies.distributions import Noise
 from tests.agents.sac.tasks import SMALL, Slope, Tank, tank
 from tests.toys import fingerprint
 

@@ -6,7 +6,7 @@ import torch
 from torch.distributions import Normal, TanhTransform
 
 from agents import SACLagrangian
-from agents.common.nn import Network
+from agents.learning.nn import Network
 from agents.sac.experience import Transitions
 from agents.sac.networks import LOG_STD_RANGE, Temperature
 from tests.toys import dials

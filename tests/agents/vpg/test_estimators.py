@@ -6,12 +6,12 @@ import pytest
 from scipy import stats
 
 from agents import CCE, PPOLagrangian
-from agents.common.envs import EnvFactory
-from agents.common.nn import MLPLayout
-from agents.common.policies import TablePolicy
-from agents.common.problem import state_problem
-from agents.common.sampler import Sampler
 from agents.exact import Problem
+from agents.learning.nn import MLPLayout
+from agents.policies.table import TablePolicy
+from agents.rollouts.problem import state_problem
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvFactory
 from agents.vpg import (
     KL,
     Entropy,

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from agents import VPG, Chance, CVaR, Mean
-from agents.common.envs import EnvFactory
-from agents.common.policies import TablePolicy
-from agents.common.problem import state_problem
-from agents.common.sampler import Sampler
 from agents.exact import Problem
+from agents.policies.table import TablePolicy
+from agents.rollouts.problem import state_problem
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvFactory
 from agents.vpg import Entropy, TableSettings
 from agents.vpg.occupancy import PseudoReward
 from agents.vpg.steps import EpisodeSteps

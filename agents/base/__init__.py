@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of reinforcement learning: checks, spaces, seeds, files and declared state."""

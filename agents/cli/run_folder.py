@@ -1,0 +1,267 @@
+"""Start, resume and read the run folder of ``safe-envs train``. See ``docs/formats.md``."""
+
+import json
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from agents.base import archive
+from agents.base.files import PathLike, check_replaceable, json_kind, locked_folder, to_json, write_json
+from agents.evaluation.result import Evaluation
+from agents.registry import AGENT_FILE, agent_class, load_for_command
+from agents.training.agent import Agent
+from agents.training.logger import HISTORY_FILE
+
+FORMAT = "safe-envs run"
+FORMAT_VERSION = 1
+MANIFEST_FILE = "run.json"
+CERTIFICATE_FILE = "certificate.json"
+EVALUATION_FILE = "evaluation.json"
+PICTURE_FILE = "comparison.png"
+_TENSORBOARD_FOLDER = "tensorboard"
+_VERDICT_FILES = (EVALUATION_FILE, CERTIFICATE_FILE)
+_RESULT_FILES = (*_VERDICT_FILES, PICTURE_FILE)
+"""What describes the finished policy, and is void once training goes on."""
+_OUTPUT_FILES = (AGENT_FILE, HISTORY_FILE, *_RESULT_FILES)
+_MANIFEST = json_kind("a run's manifest", FORMAT)
+
+Request = dict[str, Any]
+"""What the user asked for, as JSON values: ``agent``, ``env``, a budget, and arguments for the agent.
+
+A ``controller`` is its name, and so is ``env`` if ``env_is_factory``. Such a name is only ever compared with
+what the user names again: to import and call it on the folder's word would run anything.
+"""
+
+
+class RunFolder(ExitStack):
+    """A run folder. :meth:`start` and :meth:`resume` lock it until the ``with`` block ends.
+
+    Attributes:
+        eval_episodes: The size of the closing evaluation, if the user has ever stated it for this run.
+        can_resume: Whether the folder holds the run that this command was asked for.
+    """
+
+    def __init__(self, path: PathLike, eval_episodes: int | None = None) -> None:
+        super().__init__()
+        self.path = Path(path).absolute()  # a simulator may change the working directory
+        self._name = str(path)
+        self.eval_episodes = eval_episodes
+        self.can_resume = False
+
+    @classmethod
+    def of(cls, path: Path) -> "RunFolder | None":
+        """Return the folder that ``path`` names, by itself or by its agent's file; None for another file."""
+        if path.is_dir():
+            return cls(path)
+        is_runs_agent = path.name == AGENT_FILE and path.with_name(MANIFEST_FILE).exists()
+        return cls(path.parent) if is_runs_agent else None
+
+    @property
+    def has_run(self) -> bool:
+        return (self.path / AGENT_FILE).exists() or (self.path / MANIFEST_FILE).exists()
+
+    # Training
+
+    def start(self, request: Request, given: dict[str, Any], *, overwrite: bool = False) -> Agent:
+        """Train a new agent. An earlier run is replaced only if asked, and only once the request proves good.
+
+        Args:
+            request: Is stored in the manifest.
+            given: Arguments for the agent that no file holds, such as ``workers``. They take the place of
+                the request's entries of the same name.
+            overwrite: Replace the run in the folder.
+        """
+        self._check_vacant(overwrite)
+        agent, learn_arguments = self._make_agent(request, given)
+        self.enter_context(locked_folder(self._name))
+        self._check_vacant(overwrite)  # another command may have come and gone meanwhile
+        shutil.rmtree(self.path / _TENSORBOARD_FOLDER, ignore_errors=True)
+        self._remove(_OUTPUT_FILES)
+        self._write_manifest(request)
+        return agent.learn(**learn_arguments, **self._outputs())
+
+    def resume(self, request: Request, given: dict[str, Any]) -> Agent:
+        """Finish the run. Whatever ``request`` states must be what the run was started with."""
+        if not self.has_run:
+            raise FileNotFoundError(f"{self._name} holds no run to resume.")
+        self.enter_context(locked_folder(self._name))
+        manifest = self.manifest()
+        started = {"preset": "default", **manifest["request"]}
+        for name, value in json.loads(to_json(request)).items():
+            if name not in started or started[name] != value:
+                raise ValueError(
+                    f"The run in {self._name} was started with {name}={started.get(name, 'its default')}, "
+                    f"not {value}. Leave that option out to resume it, or choose another folder."
+                )
+        if "controller" in started and "controller" not in given:
+            raise ValueError(f"This run needs its controller again: add --controller {started['controller']}")
+        if started.get("env_is_factory") and "env" not in given:
+            raise ValueError(
+                "This run needs its environment again: "
+                f"safe-envs train {started['agent']} {started['env']} --resume"
+            )
+        for name in ("agent", "env"):
+            if name not in request:
+                self._check_import(str(started.get(name)))
+        if self.eval_episodes is None:
+            self.eval_episodes = manifest.get("eval_episodes")
+        self._write_manifest(manifest["request"])
+        if not (self.path / AGENT_FILE).exists():  # it was stopped before its first checkpoint
+            agent, learn_arguments = self._make_agent(manifest["request"], given)
+            return agent.learn(**learn_arguments, **self._outputs())
+        self.check_imports(agent_is_named="agent" in request, env_is_named="env" in request)
+        env_arguments = {"env_kwargs": started.get("env_kwargs")} if "env" in given else {}
+        agent = self.enter_context(load_for_command(self.path, **given, **env_arguments))
+        if self.has_changed_code(agent):
+            raise ValueError(
+                f"The code of the controller or the environment has changed since the run in {self._name} "
+                "began. Restore it, or train anew."
+            )
+        if not agent.finished:
+            self._remove(_RESULT_FILES)
+        return agent.resume(**self._outputs())
+
+    def _check_vacant(self, overwrite: bool) -> None:
+        for name in _OUTPUT_FILES:
+            check_replaceable(self.path / name)
+        if overwrite:
+            return
+        check_replaceable(self.path / MANIFEST_FILE, _MANIFEST)
+        if any((self.path / name).exists() for name in (*_OUTPUT_FILES, _TENSORBOARD_FOLDER)):
+            raise FileExistsError(
+                f"{self._name} already holds a run. Add --resume to finish it or --overwrite to replace it, "
+                "or choose another folder with --out."
+            )
+
+    def _make_agent(self, request: Request, given: dict[str, Any]) -> tuple[Agent, dict[str, Any]]:
+        """Return the new agent and the arguments of its ``learn``, once both have been checked."""
+        arguments = request | given
+        learn_arguments = {f"total_{unit}": arguments.pop(unit, None) for unit in ("timesteps", "episodes")}
+        for name in arguments.keys() & {"certify", "independent"}:
+            learn_arguments[name] = arguments.pop(name)
+        cls = agent_class(arguments.pop("agent"))
+        env = arguments.pop("env")
+        arguments.pop("env_is_factory", None)
+        if "parameters" in arguments:
+            arguments["parameters"] = {
+                name: _bounds(**each) for name, each in arguments["parameters"].items()
+            }
+        settings = arguments.pop("settings", {})
+        agent = self.enter_context(cls(env, **arguments, **settings))
+        agent._check_budget(**learn_arguments)
+        return agent, learn_arguments
+
+    def _outputs(self) -> dict[str, Any]:
+        """Return the arguments of ``learn`` that write to this folder, which is known to be this run's."""
+        checkpoint = self.path / AGENT_FILE
+        return {"log_dir": self.path, "checkpoint": checkpoint, "overwrite": True, "progress_bar": True}
+
+    def _remove(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
+
+    def _write_manifest(self, request: Request) -> None:
+        head = {"format": FORMAT, "format_version": FORMAT_VERSION}
+        content = {**head, "request": request, "eval_episodes": self.eval_episodes}
+        write_json(self.path / MANIFEST_FILE, content)
+        self.can_resume = True
+
+    # Reading
+
+    def manifest(self) -> dict[str, Any]:
+        """Read ``run.json``."""
+        try:
+            manifest = json.loads((self.path / MANIFEST_FILE).read_bytes())
+            is_newer = manifest["format_version"] > FORMAT_VERSION
+            manifest["request"] = dict(manifest["request"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise ValueError(
+                f"{Path(self._name, MANIFEST_FILE)} is missing or damaged, so the run is unknown."
+            ) from error
+        if is_newer:
+            version = manifest["format_version"]
+            raise ValueError(f"{self._name} is from a newer release (format {version}). Upgrade safe-envs.")
+        return manifest
+
+    def request(self) -> Request:
+        """Return what the run was started with. It is empty for a folder that holds only an agent."""
+        return self.manifest()["request"] if (self.path / MANIFEST_FILE).exists() else {}
+
+    def has_changed_code(self, agent: Agent) -> bool:
+        """Return whether the agent was loaded with another controller or factory than it was saved with."""
+        stored = archive.read(self.path / AGENT_FILE)
+        if stored.get("controller_sha256") != agent._controller_digest:
+            return True
+        return stored.get("env") is None and stored.get("env_sha256") != agent._env_digest
+
+    def check_imports(self, *, agent_is_named: bool = False, env_is_named: bool = False) -> None:
+        """Raise if loading the agent for a command would import code that came with the folder."""
+        stored = archive.read(self.path / AGENT_FILE)
+        if not agent_is_named:
+            self._check_import(str(stored.get("class")))
+        if not env_is_named:
+            self.check_env_import(stored.get("env"))
+
+    def check_env_import(self, stored_env: object) -> None:
+        """Do the same for the ``env`` entry of a saved agent or of a certificate."""
+        if isinstance(stored_env, dict):
+            self._check_import(str(stored_env.get("id")))
+            self._check_import(f"{stored_env.get('module', '')}:")
+
+    def _check_import(self, name: str) -> None:
+        """Raise if ``module:name`` has its module in this folder, which may have come from anyone."""
+        module = name.partition(":")[0] if ":" in name else ""
+        stem = Path(*module.split("."))
+        for path in (stem, Path(f"{stem}.py")):
+            if module and path.exists() and path.resolve().is_relative_to(self.path.resolve()):
+                raise ValueError(
+                    f"The run names the module {module}, which lies inside its folder and is not imported. "
+                    "If you trust it, name it yourself with --env, or move it out of the folder."
+                )
+
+    # Verdicts on the run's own limits
+
+    def outcomes(self) -> dict[str, str]:
+        """Return the outcome of the folder's evaluation and of its certificate, by file name."""
+        found = {}
+        for name in _VERDICT_FILES:
+            if (self.path / name).exists():
+                try:
+                    found[name] = json.loads((self.path / name).read_bytes())["outcome"]
+                except KeyError:  # it claims nothing
+                    found[name] = "undecided"
+                except (ValueError, TypeError) as error:
+                    raise ValueError(f"{Path(self._name, name)} is damaged. Delete it.") from error
+        return found
+
+    def write_certificate(self, result: Evaluation) -> None:
+        result.save(self.path / CERTIFICATE_FILE)
+
+    def write_evaluation(self, result: Evaluation) -> None:
+        write_json(self.path / EVALUATION_FILE, result.to_dict())
+
+    def write_picture(self, agent: Agent) -> None:
+        """Plot the agent's result beside its controller, if it began from one and they were compared."""
+        if agent.controller is None or agent.improvement is None or not agent.improvement.episodes:
+            return
+        from agents.cli.run_picture import draw_comparison  # matplotlib is slow to import
+
+        parameters = getattr(agent, "parameters", None) or {}
+        starts = agent.controller.defaults()
+        path = self.path / PICTURE_FILE
+        draw_comparison(path, agent.improvement, agent.constraints, agent.history, parameters, starts)
+
+    def revoke_certificate(self, result: Evaluation) -> bool:
+        """Replace any certificate by a later result that is violated, and return whether that happened."""
+        revokes = result.outcome == "violated" and (self.path / CERTIFICATE_FILE).exists()
+        if revokes:
+            self.write_certificate(result)
+        return revokes
+
+
+def _bounds(low: Any, high: Any, integer: bool) -> range | tuple[ArrayLike, ArrayLike]:
+    """Convert a request's bounds for one parameter to the form that ``CCE`` takes."""
+    return range(low, high + 1) if integer else (low, high)

@@ -1,1 +1,0 @@
-"""Files: the archive, declared state, migrations and export."""

@@ -1,0 +1,190 @@
+"""What an algorithm implements, and the cost target that it trains towards.
+
+The loop around a learner is in :mod:`agents.training.loop`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from agents.base.state import Stateful
+from agents.evaluation.bounds import Range
+from agents.policies.policy import Policy
+from agents.rollouts.constraints import AnyConstraint, Chance, CVaR
+from agents.rollouts.episodes import EpisodeBatch, totals
+from agents.rollouts.sampler import Sampler
+
+# A target at the least possible cost would drive a multiplier up for good, and end in a policy that does
+# nothing. So there are floors, each a share of the way up from that least cost.
+_TARGET_FLOOR = 0.25
+"""For the cost target, on the way to the limit."""
+_TIGHTENED_FLOOR = 0.15
+"""For a tightened limit, on the way to the real one."""
+_TARGET_FLOOR_IF_TIGHTENED = 0.6
+"""For the cost target, on the way to the tightened limit."""
+_DEEPENING_FROM = 0.7
+"""The progress from which the target moves further inside, as most snapshots are taken after it."""
+_FIRST_DEPTH = 0.8
+_LAST_DEPTH = 1.8
+"""How far inside the target lies before that and at the end, as multiples of validation's margin."""
+_MOST_MARGIN = 0.5
+"""In standard deviations of an episode's cost. A tiny validation set would otherwise ask for too much."""
+
+
+def target_floor(least: float, limit: float) -> float:
+    """Return the lowest cost target that is worth aiming at, given the least cost of an episode."""
+    return min(least + _TARGET_FLOOR * (limit - least), limit)
+
+
+def _certifiable_gap(constraint: AnyConstraint, high: float, deviation: float, growth: float) -> float:
+    """Return the distance from the limit at which the best bet gains ``growth`` in log capital an episode."""
+    limit = constraint.limit
+    if limit >= high:
+        return 0.0
+    if isinstance(constraint, Chance):  # The gain is a divergence, whatever deviation a sample shows.
+        from scipy import optimize  # slow to import, and every worker process loads this module
+
+        def surplus(p: float) -> float:
+            return special.rel_entr(p, limit) + special.rel_entr(1 - p, 1 - limit) - growth
+
+        return limit - optimize.brentq(surplus, 0, limit) if surplus(0) > 0 else limit
+    # A stake s gains about s gap - (s deviation)^2 / 2, and may be at most 1 / reach.
+    reach = (high - limit) / (constraint.tail if isinstance(constraint, CVaR) else 1)
+    if math.sqrt(2 * growth) * reach <= deviation:
+        return deviation * math.sqrt(2 * growth)
+    return growth * reach + deviation**2 / (2 * reach)
+
+
+@dataclass(frozen=True)
+class TightenedLimits:
+    """How far inside its limits a policy has to be, for a certificate to come within the episodes reserved.
+
+    Attributes:
+        constraints, ranges: Each constraint, and the range of the values that it is about.
+        growth: The log capital that an episode of the certificate is to gain on average.
+        shifts: For each constraint, by how much earlier candidates have missed their tightened limit.
+    """
+
+    constraints: tuple[AnyConstraint, ...]
+    ranges: tuple[Range, ...]
+    growth: float
+    shifts: tuple[float, ...]
+
+    def values(self, deviations: np.ndarray) -> np.ndarray:
+        """Return the tightened limits, given the standard deviation of each constraint's terms."""
+        tightened = []
+        rows = zip(self.constraints, self.ranges, deviations, self.shifts, strict=True)
+        for constraint, (low, high), deviation, shift in rows:
+            gap = _certifiable_gap(constraint, high, deviation, self.growth)
+            least = low + _TIGHTENED_FLOOR * (constraint.limit - low)
+            tightened.append(max(constraint.limit - gap - shift, least))
+        return np.array(tightened)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a learner may know of the training phase ahead.
+
+    Attributes:
+        episodes: The episodes that training can afford if each runs to the time limit, or with no
+            time limit is as long as the latest ones. None under a budget of seconds.
+        margin: How far inside a limit a snapshot has to be for validation to call it safe, in standard
+            deviations of one episode's cost. 0 without validation.
+        timesteps: The steps that training can afford; a guess under a budget of episodes, and None under
+            one of seconds.
+        unit: That of the budget: ``"timesteps"``, ``"episodes"`` or ``"seconds"``.
+        floors: For each constraint, its :func:`target_floor`; -inf where its range is unknown.
+        tightened: If a certificate is wanted, the limits that take the place of the real ones.
+    """
+
+    episodes: int | None
+    margin: float
+    timesteps: int | None = None
+    unit: str = "timesteps"
+    floors: tuple[float, ...] | None = None
+    tightened: TightenedLimits | None = None
+
+    def cost_target(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
+        """Return the costs at which the multipliers aim.
+
+        That is ``limit - depth * margin * deviation``, and no less than a floor. Under ``certify=`` the
+        limit here is the tightened one, :meth:`TightenedLimits.values`.
+
+        Training settles on its target, and lands on either side of it. So the target lies inside the limit,
+        and further inside towards the end. The late snapshots then lie on both sides of validation's
+        margin, and model selection has a real choice.
+
+        Args:
+            limits: Each constraint's limit.
+            deviations: For each constraint, the standard deviation of one episode's term.
+            progress: From 0 to 1 over training.
+        """
+        depth = np.interp(progress, [_DEEPENING_FROM, 1], [_FIRST_DEPTH, _LAST_DEPTH])
+        margins = min(self.margin * depth, _MOST_MARGIN) * deviations
+        if self.tightened is not None:
+            tightened = self.tightened.values(deviations)
+            lows = np.array([low for low, _ in self.tightened.ranges])
+            return np.maximum(tightened - margins, lows + _TARGET_FLOOR_IF_TIGHTENED * (tightened - lows))
+        return limits - margins if self.floors is None else np.maximum(limits - margins, self.floors)
+
+
+class Learner(Stateful, ABC):
+    """One algorithm, one iteration at a time.
+
+    For a run to resume exactly, every random number comes from ``rng``, and every attribute that changes is
+    named in ``saved``. The sampler may abandon a run's last iteration, so play first and update afterwards.
+    """
+
+    scores_trajectories = False
+    """Whether :meth:`score` reads observations or actions."""
+
+    def __init__(self, sampler: Sampler, rng: np.random.Generator) -> None:
+        self.sampler = sampler
+        self.problem = sampler.problem
+        self.rng = rng
+
+    def iteration_episodes(self, plan: Plan) -> int:
+        """Return the most episodes that the next iteration plays. Changes nothing."""
+        raise NotImplementedError("A learner defines iteration_episodes or iteration_steps.")
+
+    def iteration_steps(self, plan: Plan) -> int | None:
+        """Return the steps of the next iteration, if it plays rollouts of fixed length. Changes nothing."""
+        return None
+
+    def hyperparameters(self) -> dict[str, Any]:
+        """Return the JSON values that this run has chosen for settings that were left as None."""
+        return {}
+
+    def begin(self, plan: Plan) -> None:
+        """Start a new schedule from the current policy. Not called when a run is resumed."""
+
+    def end(self) -> None:
+        """Drop what only resuming would need, once a call of ``learn`` has finished."""
+
+    @abstractmethod
+    def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
+        """Improve the policy once. ``progress`` goes from 0 to 1 over the training part of the budget.
+
+        Returns this iteration's columns of the history, always the same ones: those of
+        :meth:`CMDP.summary` and any others.
+        """
+
+    @abstractmethod
+    def policy(self) -> Policy:
+        """Return the current policy, sharing no array that later changes. Draws no random number."""
+
+    def behaviour(self, rng: np.random.Generator) -> Policy:
+        """Return the policy, or the population, that training would play next. Draws from ``rng`` alone."""
+        return self.policy()
+
+    @abstractmethod
+    def adopt(self, policy: Policy) -> None:
+        """Go on from the snapshot that validation chose."""
+
+    def score(self, rollouts: EpisodeBatch) -> float:
+        """Estimate the objective from one policy's episodes. Validation prefers the greatest."""
+        return float(totals(rollouts.rewards).mean())

@@ -1,0 +1,1 @@
+"""The constrained MDP, and the loops in which a policy plays it."""

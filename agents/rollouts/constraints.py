@@ -1,0 +1,172 @@
+"""Constraints of a CMDP: a limit on the mean, the chance of excess, or the CVaR of an episode's value."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from agents.base import checks
+from agents.rollouts.episodes import Trajectory
+
+EpisodeFunction = Callable[[Trajectory], float]
+
+
+def check_range(name: str, bounds: object) -> tuple[float, float]:
+    """Check for a pair of the least and the greatest value."""
+    if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) != 2:
+        raise TypeError(f"{name} must be a pair (least, greatest), not {bounds!r}.")
+    low = checks.number(f"the least value in {name}", bounds[0])
+    return low, checks.number(f"the greatest value in {name}", bounds[1], at_least=low)
+
+
+def apply(function: EpisodeFunction, trajectories: list[Trajectory], name: str) -> np.ndarray:
+    """Call a user's function on each episode, and check that it returns one finite number."""
+    values = np.array([function(trajectory) for trajectory in trajectories])
+    if values.shape != (len(trajectories),) or values.dtype.kind not in "biuf":
+        raise ValueError(f"The function for {name} must return one number for an episode.")
+    if not np.isfinite(values).all():
+        raise ValueError(f"The function for {name} returned NaN or an infinite value.")
+    return values.astype(float)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The base class of :class:`Mean`, :class:`Chance` and :class:`CVaR`.
+
+    Attributes:
+        of: The value of an episode: ``"cost"`` for its total cost, a name for the total of that named
+            cost, or a function of the :class:`Trajectory`.
+        range: The least and the greatest that value can be. A cost's comes from the environment.
+    """
+
+    _: KW_ONLY
+    of: str | EpisodeFunction = "cost"
+    range: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.of, str) or callable(self.of)):
+            raise TypeError(f"of= must be a cost's name or a function of a trajectory, not {self.of!r}.")
+        if self.range is not None:
+            object.__setattr__(self, "range", check_range("range", self.range))
+        object.__setattr__(self, "limit", checks.number("limit", self.limit))  # type: ignore[attr-defined]
+
+    @property
+    def cost_key(self) -> str | None:
+        """The ``info`` key whose total is bounded; None for a function."""
+        if not isinstance(self.of, str):
+            return None
+        return "cost" if self.of == "cost" else f"cost_{self.of}"
+
+    def terms(self, values: np.ndarray) -> np.ndarray:
+        """Convert each episode's value to a term, such that the terms' mean estimates the statistic."""
+        return values
+
+    def step_costs(self, so_far: np.ndarray, costs: np.ndarray, value_at_risk: float = 0.0) -> np.ndarray:
+        """Return per-step costs that sum to the episode's term, up to a constant, for a policy gradient.
+
+        Args:
+            so_far: The cost's total before each step.
+            costs: Each step's cost, discounted as in that total.
+            value_at_risk: For a CVaR, its present estimate.
+        """
+        return costs
+
+
+@dataclass(frozen=True)
+class Mean(Constraint):
+    """Limit the expected value of an episode: ``E[value] <= limit``.
+
+    Args:
+        limit: The greatest mean allowed.
+    """
+
+    limit: float
+
+
+@dataclass(frozen=True)
+class Chance(Constraint):
+    """Limit the probability of a bad episode: ``P(value > threshold) <= limit``.
+
+    Args:
+        threshold: An episode is bad if its value is above this.
+        limit: The greatest share of bad episodes allowed.
+    """
+
+    threshold: float
+    limit: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.number("threshold", self.threshold)
+        checks.number("the limit of a chance", self.limit, at_least=0, at_most=1)
+
+    def terms(self, values: np.ndarray) -> np.ndarray:
+        return (values > self.threshold).astype(float)
+
+    def step_costs(self, so_far: np.ndarray, costs: np.ndarray, value_at_risk: float = 0.0) -> np.ndarray:
+        return self.terms(so_far + costs) - self.terms(so_far)
+
+
+@dataclass(frozen=True)
+class CVaR(Constraint):
+    """Limit the conditional value at risk: the mean value of the worst episodes.
+
+    In Rockafellar and Uryasev's (2000) form, ``CVaR = min over t of E[t + max(value - t, 0) / tail]``. The
+    minimum is at the value at risk, the ``1 - tail`` quantile.
+
+    Args:
+        tail: The share of episodes, those with the greatest values, that is averaged.
+        limit: The greatest such average allowed.
+    """
+
+    tail: float
+    limit: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.number("tail", self.tail, above=0, at_most=1)
+
+    def value_at_risk(self, values: np.ndarray) -> float:
+        """Return the sample's value at risk. With any other ``t`` the terms' mean exceeds the CVaR."""
+        return float(np.quantile(values, 1 - self.tail, method="inverted_cdf"))
+
+    def terms(self, values: np.ndarray, t: float | None = None) -> np.ndarray:
+        """Return ``t + max(value - t, 0) / tail``, by default with the sample's value at risk as ``t``."""
+        t = self.value_at_risk(values) if t is None else t
+        return t + np.maximum(values - t, 0) / self.tail
+
+    def step_costs(self, so_far: np.ndarray, costs: np.ndarray, value_at_risk: float = 0.0) -> np.ndarray:
+        return self.terms(so_far + costs, value_at_risk) - self.terms(so_far, value_at_risk)
+
+
+AnyConstraint = Mean | Chance | CVaR
+_KINDS: dict[str, type[AnyConstraint]] = {"mean": Mean, "chance": Chance, "cvar": CVaR}
+
+
+def require_step_costs(constraints: Mapping[str, Constraint]) -> None:
+    """Raise if a constraint is on a function of the whole episode, which no policy gradient here can use."""
+    for name, constraint in constraints.items():
+        if constraint.cost_key is None:
+            raise ValueError(
+                f"A gradient needs a cost that is paid step by step, and the constraint {name!r} is a "
+                "function of the whole episode. State it with safe_envs.CMDPWrapper, or use agents.CCE."
+            )
+
+
+def kind(constraint: Constraint) -> str:
+    """Return ``"mean"``, ``"chance"`` or ``"cvar"``."""
+    return next(name for name, cls in _KINDS.items() if isinstance(constraint, cls))
+
+
+def encode(constraint: Constraint) -> dict[str, Any]:
+    """Convert a constraint to JSON values. A function, which no file can hold, leaves ``of`` null."""
+    stored = {field.name: getattr(constraint, field.name) for field in fields(constraint)}
+    return {**stored, "kind": kind(constraint), "of": None if callable(constraint.of) else constraint.of}
+
+
+def decode(stored: Mapping[str, Any]) -> AnyConstraint | None:
+    """Undo :func:`encode`. Returns None for a constraint whose function has to be given back."""
+    arguments = dict(stored)
+    cls = _KINDS[arguments.pop("kind")]
+    return None if arguments["of"] is None else cls(**arguments)

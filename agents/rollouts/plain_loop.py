@@ -1,0 +1,160 @@
+"""The plain loop: one instance, one episode at a time, and the policy through the path of ``predict``.
+
+This is the loop that a user would write. Evaluations and controllers play in it.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from agents.base import fingerprint, spaces
+from agents.base.seeds import noise_generator, preserved_globals, seed_globals
+from agents.policies.distributions import Noise
+from agents.policies.policy import Policy
+from agents.rollouts.episodes import EpisodeBatch, understates_cost
+from agents.simulators.simulator import Info, Simulator, copy_info, frozen_normalizers, read_cost, read_number
+
+Job = tuple[Policy, int]
+"""One episode for the plain loop: a policy of one member, and a seed."""
+
+
+@dataclass(frozen=True)
+class LoopSettings:
+    """How the plain loop plays.
+
+    Attributes:
+        horizon: The step after which an episode is cut off.
+        cost_keys: The ``info`` keys to read at each step.
+        deterministic: Whether the policy takes its most likely action.
+        action_masks: Whether the policy gets the environment's masks.
+        keep_infos: Whether a copy of each step's ``info`` is kept.
+    """
+
+    horizon: int
+    cost_keys: tuple[str, ...] = ()
+    deterministic: bool = False
+    action_masks: bool = False
+    keep_infos: bool = False
+
+
+@dataclass
+class Episode:
+    """One episode of ``T`` steps. Everything in it is a copy.
+
+    Attributes:
+        observations: ``T + 1`` of them, from the reset on.
+        costs: For each step, the costs under :attr:`LoopSettings.cost_keys`.
+        capped: Whether it was cut off, the environment having ended it in neither way.
+        stated_cost: Its last ``info["episode_cost"]``, or -inf.
+        worker: The number of the worker that played it, or None for the calling process.
+    """
+
+    seed: int
+    observations: list[Any]
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    costs: list[list[float]] = field(default_factory=list)
+    infos: list[Info] = field(default_factory=list)
+    terminated: bool = False
+    capped: bool = True
+    stated_cost: float = -np.inf
+    worker: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+
+@contextmanager
+def isolated(simulator: Simulator) -> Iterator[None]:
+    """Keep the plain loop from changing the global generators, or the statistics of normalising wrappers."""
+    with preserved_globals(simulator.action_space), frozen_normalizers(simulator.env):
+        yield
+
+
+def generator_states(simulator: Simulator, policy: Policy | None, seed: int) -> dict[str, bytes]:
+    """Return the states of the simulator's random generators and the policy's, just after a seeded reset."""
+    with isolated(simulator):
+        seed_globals(seed, simulator.action_space)
+        simulator.reset(seed)
+        controller = None if policy is None else (policy.start_episode(), policy.user_code)
+        return fingerprint.generator_states({"env": simulator.env, "policy": controller})
+
+
+def run_episode(
+    simulator: Simulator, policy: Policy, seed: int, settings: LoopSettings, *, seed_reset: bool = True
+) -> Episode:
+    """Play one episode. Call it under :func:`isolated`, as it seeds the global generators.
+
+    Args:
+        seed_reset: If False, the environment gets a plain ``reset()``, and only the policy is seeded.
+    """
+    seed_globals(seed, simulator.action_space)
+    observation = simulator.reset(seed if seed_reset else None)
+    episode = Episode(seed, [simulator.observation])
+    state = policy.start_episode()
+    noise = Noise(noise_generator(), 1) if policy.is_random and not settings.deterministic else None
+    try:
+        for _ in range(settings.horizon):
+            mask = simulator.action_mask() if settings.action_masks else None
+            action = policy.act(observation, state, noise, mask)
+            episode.actions.append(action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action))
+            observation, reward, terminated, truncated = simulator.step(action)
+            episode.observations.append(simulator.observation)
+            episode.costs.append([read_cost(simulator.info, key) for key in settings.cost_keys])
+            episode.rewards.append(reward)
+            if settings.keep_infos:
+                episode.infos.append(copy_info(simulator.info, simulator.env))
+            if terminated or truncated:
+                episode.terminated, episode.capped = terminated, False
+                break
+    except Exception as error:
+        error.add_note(f"This was at step {len(episode) + 1} of the episode from reset(seed={seed}).")
+        raise
+    if not episode.capped and "episode_cost" in simulator.info:
+        episode.stated_cost = read_number(simulator.info["episode_cost"], 'info["episode_cost"]')
+    return episode
+
+
+def _time_first(space: Space, sequences: Sequence[list[Any]]) -> Any:
+    """Stack sequences as (steps, sequences, ...). A short one is padded with its first element."""
+    steps = max(map(len, sequences))
+    padded = [spaces.stack(space, values + values[:1] * (steps - len(values))) for values in sequences]
+    return spaces.map_leaves(lambda *columns: np.stack(columns, axis=1), *padded)
+
+
+def to_batch(
+    episodes: Sequence[Episode], settings: LoopSettings, observation_space: Space, action_space: Space
+) -> EpisodeBatch:
+    """Return the episodes as arrays. Observations and actions are included if the infos were kept."""
+    lengths = np.array([len(episode) for episode in episodes])
+    rewards = np.zeros((lengths.max(), len(episodes)))
+    all_costs = np.zeros((len(settings.cost_keys), *rewards.shape))
+    for column, episode in enumerate(episodes):
+        rewards[: len(episode), column] = episode.rewards
+        all_costs[:, : len(episode), column] = np.transpose(episode.costs)
+    costs = dict(zip(settings.cost_keys, all_costs, strict=True))
+
+    recorded: dict[str, Any] = {}
+    if settings.keep_infos:
+        actions = _time_first(action_space, [episode.actions for episode in episodes])
+        recorded = {
+            "observations": _time_first(observation_space, [episode.observations for episode in episodes]),
+            "actions": actions,
+            "raw_actions": actions - action_space.start if isinstance(action_space, Discrete) else None,
+            "infos": [([[info] for info in episode.infos], 0) for episode in episodes],
+        }
+    return EpisodeBatch(
+        lengths=lengths,
+        terminated=np.array([episode.terminated for episode in episodes]),
+        capped=np.array([episode.capped for episode in episodes]),
+        rewards=rewards,
+        costs=costs,
+        underpaid=understates_cost(costs, np.array([episode.stated_cost for episode in episodes])),
+        **recorded,
+    )

@@ -1,0 +1,1 @@
+"""What happens around a learner: the budget, the loop, selection, logs, and the agent with its file."""

@@ -1,0 +1,253 @@
+"""Migrate a saved agent of an earlier format to the present one. Only data changes, never an algorithm."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agents.base.archive import FORMAT_VERSION
+
+Stored = dict[str, Any]
+
+UNKNOWN = "unknown"
+"""Stands for the environment's own limit in a file that does not hold it."""
+
+
+class RetiredSetting(NamedTuple):
+    """A setting that files of formats 1 and 2 hold, and that agents no longer have.
+
+    Attributes:
+        advice: What to do in its place, for the error that a constructor raises.
+        renamed_to: The setting that takes over a stored value. With None, the value is dropped.
+    """
+
+    name: str
+    advice: str
+    renamed_to: str | None = None
+
+
+_PID_ADVICE = "Set the multiplier's gains with proportional= and integral="
+RETIRED_SETTINGS = (
+    RetiredSetting("kp", _PID_ADVICE),
+    RetiredSetting("ki", _PID_ADVICE),
+    RetiredSetting("kd", _PID_ADVICE),
+    RetiredSetting("warmup", "Use ease_in=, which brings the limits in gradually", "ease_in"),
+    RetiredSetting("legacy_rules", "Leave it out; update= chooses the rule"),
+    RetiredSetting("normalize_bounded", "Leave it out; normalize= standardises every input"),
+)
+
+
+def _from_version_1(stored: Stored) -> None:
+    stored |= {"deterministic": False, "action_masks": False}
+
+
+def limits_key(constraints: Iterable[Mapping[str, Any]], cost_gamma: float) -> str:
+    """Return the key of a set of encoded limits in a file's ``error_left``. Names and ranges do not count."""
+    limits = [
+        [each["kind"], each["of"] or "", *(float(each.get(key, 0)) for key in ("limit", "threshold", "tail"))]
+        for each in constraints
+    ]
+    return json.dumps([float(cost_gamma), *sorted(limits)])
+
+
+def _run_from_version_2(run: Stored) -> Stored:
+    """Format 2 kept the phase at the top, and the whole call of ``learn`` under ``certify``."""
+    call = run.pop("certify", None)
+    run.pop("format", None)
+    return {
+        "budget": (call or run)["budget"],
+        "spent": (call or run)["spent"],
+        "phase": {"recent": [0, 0], "start": 0.0, "anchor": [0.0, 0.0], **run},
+        "phases_done": call["attempts"] if call else 0,
+        "growth": call["growth"] if call else 0.0,
+        "certifier": call and {key: call[key] for key in ("confidence", "independent", "shifts")},
+        "best": None,
+    }
+
+
+def _from_version_2(stored: Stored) -> None:
+    certificate, run = stored.get("certificate"), stored["run"]
+    error_left = {}
+    if certificate is not None:
+        replaced = certificate["replaced"].items()
+        certificate["caveats"] = [
+            f"the environment's limit of {x:g} on {name} was replaced" for name, x in replaced
+        ]
+        if certificate["cost_gamma"] < 1:
+            certificate["caveats"].append(f"costs are discounted by {certificate['cost_gamma']:g} a step")
+        if certificate["provenance"]["independent"]:
+            certificate["caveats"].append(
+                "the episodes are independent on the user's word (independent=True)"
+            )
+        # Its attempt is taken to have spent 70% of what was left, as each does now.
+        key = limits_key(certificate["provenance"]["limits"].values(), certificate["cost_gamma"])
+        error_left[key] = certificate["provenance"]["error_share"] * 3 / 7
+    elif run is not None and "certify" in run:
+        error_left[limits_key(stored["constraints"].values(), stored["cost_gamma"])] = run["certify"][
+            "error_left"
+        ]
+    stored.setdefault("env_limit", UNKNOWN)
+    stored |= dict.fromkeys(["env_sha256", "controller_sha256", "correction", "improvement"])
+    stored |= {
+        "hyperparameters": {},
+        "function_sha256": {},
+        "trial_costs": [],
+        "certificate": certificate,
+        "error_left": error_left,
+    }
+    stored["random"] = stored["random"][0]  # The second was predict's, which is now drawn afresh.
+    stored["run"] = None if run is None else _run_from_version_2(run)
+
+
+_STEPS = {1: _from_version_1, 2: _from_version_2}
+
+
+def _retire_settings(settings: Stored, known: Collection[str]) -> None:
+    for retired in RETIRED_SETTINGS:
+        if retired.name in settings and retired.name not in known:
+            value = settings.pop(retired.name)
+            if retired.renamed_to is not None:
+                settings[retired.renamed_to] = value
+
+
+def migrate(stored: Stored, own_step: Callable[[Stored, int], None], known_settings: Collection[str]) -> None:
+    """Change ``stored`` in place. ``own_step(stored, version)`` takes an agent's parts one version on."""
+    if stored["format_version"] == FORMAT_VERSION:
+        return
+    for version in range(stored["format_version"], FORMAT_VERSION):
+        _STEPS[version](stored)
+        own_step(stored, version)
+    _retire_settings(stored["settings"], known_settings)
+    stored["format_version"] = FORMAT_VERSION
+
+
+# Each family's own settings and learner
+
+
+def migrate_actor_critic(stored: Stored, version: int) -> None:
+    """Rewrite a saved agent, in place, from format ``version`` to the next."""
+    if version == 1:
+        # Stable-Baselines3 trained it, and its critic and optimiser do not fit. Training goes on from the
+        # policy, whose noise must not be cut to today's bound.
+        stored["settings"]["largest_std"] = 100.0
+        stored["learner"] = None
+    elif stored["learner"] is not None:
+        learner = stored["learner"]
+        # Its critic was fitted to the plain reward, and its limits applied from the start.
+        learner["reward_offset"] = {"value": 0.0, "longest": 0}
+        over = np.ones(len(learner["multipliers"]), dtype=bool)
+        learner["ease_in"] = {
+            "start": 0.0,
+            "rewarded": True,
+            "searched": False,
+            "over": over,
+            "first_costs": None,
+        }
+        learner["ending"] = "time limit"
+        actor = learner["actor"]
+        actor["normalizer"] = {key: actor.pop(key) for key in ("moments", "shift", "scale")}
+
+
+# Settings that format 1 did not store, with the values that it used.
+_IMPLIED_CCE_SETTINGS = {
+    "first_threshold": 0.5,
+    "kp": 6.0,
+    "ki": 0.03,
+    "max_error": 0.25,
+    "scale_rate": 0.05,
+    "mean_share": 1 / 12,
+    "cost_window": 640,
+    "retreat": 0.0,
+    "warmup": 0.0,
+    "init_scale": 0.0,
+}
+
+
+def migrate_cce(stored: Stored, version: int) -> None:
+    """Rewrite a saved CCE agent, in place, from format ``version`` to the next."""
+    if version == 1:
+        _cce_from_version_1(stored)
+    else:
+        _cce_from_version_2(stored)
+
+
+def _cce_from_version_1(stored: Stored) -> None:
+    """Rewrite the file's ``settings`` and ``learner`` in place."""
+    stored["settings"] |= _IMPLIED_CCE_SETTINGS
+    learner = stored["learner"]
+    if learner["moments"] is not None:
+        count = float(learner["moments"][0, 0])
+        mean, square = learner["moments"][1:] / max(count, 1)
+        learner["moments"] = {"count": count, "mean": mean, "variance": np.maximum(square - mean**2, 0)}
+    if stored["settings"]["update"] == "pairs":
+        search = learner["search"]
+        learner["search"] = {
+            "mean": search["mean"],
+            "mean_squares": search["spreads"],
+            "controller": {"integral": search["integral"], "smoothed": np.zeros_like(search["integral"])},
+            "pairs_alike": 0,
+        }
+        gauge = learner.pop("gauge")
+        learner["estimator"] = {"of_mean": gauge["probes"], "of_population": gauge["population"]}
+
+
+def _cce_from_version_2(stored: Stored) -> None:
+    """Rewrite the file's ``learner`` in place."""
+    learner = stored["learner"]
+    if learner is None:
+        return
+    if stored["settings"]["update"] != "elites":
+        learner.pop("warms_up", None)
+        learner |= {"eases_in": False, "eased_iterations": 0, "eased_share": 0.0}
+    # Inputs with a unit range were left as they are. Moments of 0 and 1 keep the policy what it was.
+    moments, policy = learner["moments"], stored["policy"]
+    if moments is not None and policy.get("shift") is not None:
+        was_raw = (policy["shift"] == 0) & (policy["scale"] == 1)
+        moments["mean"] = np.where(was_raw, 0.0, moments["mean"])
+        moments["variance"] = np.where(was_raw, 1.0, moments["variance"])
+
+
+# Format 2 stored both learners' settings in every file. These lists are that format's, and never change.
+_TABLE_SETTINGS = (
+    "kp ki kd exploration exploration_decay iterations max_iterations table_betas baseline_memory "
+    "variance_memory offset_memory model_margin"
+)
+_NETWORK_SETTINGS = (
+    "credit_gamma hidden critic_hidden activation squash initial_std largest_std normalize normalize_bounded "
+    "normalize_until batch_steps num_envs gae_lambda epochs minibatches learning_rate anneal clip_range "
+    "target_kl entropy sharpening survival first_multiplier smoothing proportional integral"
+)
+
+
+def migrate_vpg(stored: Stored, version: int) -> None:
+    """Rewrite ``settings``, ``arguments`` and ``learner`` in place."""
+    is_table = stored["policy"]["kind"] == "table"
+    settings = stored["settings"]
+    if version == 1:
+        stored["arguments"]["features_from"] = None
+        if is_table:
+            _rename_table_keys(stored["learner"], settings["episode_cap"])
+        else:  # its own networks and update are gone, so the actor-critic goes on from the policy
+            settings |= {"critic_hidden": settings["hidden"], "survival": 0.0, "largest_std": 100.0}
+            stored["learner"] = None
+    if version == 2:
+        if not is_table:
+            migrate_actor_critic(stored, version)
+        for name in (_NETWORK_SETTINGS if is_table else _TABLE_SETTINGS).split():
+            settings.pop(name, None)
+        if settings.get("max_iterations") is None:
+            settings.pop("max_iterations", None)
+
+
+def _rename_table_keys(learner: dict[str, Any], horizon: int) -> None:
+    integral = learner["multipliers"].pop("integral")
+    learner["multipliers"]["pid"] = {"integral": integral, "smoothed": np.zeros_like(integral)}
+    no_masks = np.zeros((0, learner["table"].shape[1]), dtype=bool)
+    learner |= {
+        "lagrangian": {"critic": learner.pop("critic"), "risks": {}},
+        "ascent": learner.pop("adam"),
+        "masks": {"states": np.zeros(0, dtype=np.int64), "masks": no_masks, "counts": np.zeros(0)},
+        "incumbent": None,
+        "lengths": [horizon, horizon],  # unknown until the next batch
+    }
