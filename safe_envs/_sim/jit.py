@@ -8,7 +8,7 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
@@ -24,7 +24,11 @@ _OPTIONS = {"error_model": "numpy", "forceinline": True, "_nrt": False}
 
 def compiled(function: _Function) -> _Function:
     """Compile a simulator's kernel on its first call."""
-    return cached_njit(function, **_OPTIONS)
+    return cast(_Function, _refuse_to_run) if numba.config.DISABLE_JIT else cached_njit(function, **_OPTIONS)
+
+
+def _refuse_to_run(*arguments: object) -> NoReturn:
+    raise RuntimeError("This environment runs only as compiled code: unset NUMBA_DISABLE_JIT.")
 
 
 def inlined(function: _Function) -> _Function:

@@ -104,8 +104,8 @@ class PlanarEnv(SimulatedEnv):
     def _step(self, action: Any) -> SingleStep:
         action = real_actions(action, (2,), self._simulator.controls)
         obs, poses, amounts, _ = self._simulator.advance(action[None], NO_TIME_LIMIT)
-        (reward,), (cost,), (total,) = amounts.tolist()
-        return obs[0], reward, False, False, {"cost": cost, "episode_cost": total, "pose": poses[0]}
+        info = {"cost": amounts[1, 0], "episode_cost": amounts[2, 0], "pose": poses[0]}
+        return obs[0], amounts.item(0), False, False, info
 
 
 def _depth(value: Any) -> int:

@@ -89,7 +89,7 @@ class SimulatedEnv(gym.Env, ABC):
 
     def _reset(self, options: Any) -> tuple[Any, Info]:
         obs, info = self._simulator.reset(np.ones(1, np.bool_), options)
-        return obs[0], {key: rows.item() if rows.ndim == 1 else rows[0] for key, rows in info.items()}
+        return obs[0], {key: rows[0] for key, rows in info.items()}
 
     def _seed(self, seed: int | None) -> None:
         """Start the random numbers from ``seed``; with none, go on, unless ``np_random`` is new."""

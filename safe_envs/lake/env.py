@@ -102,7 +102,7 @@ class CostlyFrozenLakeEnv(SimulatedEnv):
 
     def _reset(self, options: None) -> tuple[int, Info]:
         cell = rules.reset(self._simulator.states, 0, self._tables.starts)
-        return cell, {"prob": 1.0, "cost": 0.0, "episode_cost": 0.0}
+        return cell, _info(1.0, 0.0, 0.0)
 
     def _step(self, action: Any) -> SingleStep:
         try:
@@ -114,7 +114,11 @@ class CostlyFrozenLakeEnv(SimulatedEnv):
         cell, reward, terminated, cost, total, chance = rules.step(
             self._simulator.states, 0, way, self._tables.cells, self._tables.chances
         )
-        return cell, reward, terminated, False, {"prob": chance, "cost": cost, "episode_cost": total}
+        return cell, reward, terminated, False, _info(chance, cost, total)
+
+
+def _info(chance: float, cost: float, total: float) -> Info:
+    return {"prob": np.float64(chance), "cost": np.float64(cost), "episode_cost": np.float64(total)}
 
 
 class CostlyFrozenLakeVectorEnv(SimulatedVectorEnv):

@@ -62,7 +62,7 @@ class PointEnv(PlanarEnv):
 
     >>> env = PointEnv(task="goal1")
     >>> obs, info = env.reset(seed=0, options={"pose": (0, 0, 0), "hazards": [(0.1, 0)]})
-    >>> obs.shape, env.step([1.0, 0.0])[4]["cost"]
+    >>> obs.shape, float(env.step([1.0, 0.0])[4]["cost"])
     ((60,), 1.0)
     """
 

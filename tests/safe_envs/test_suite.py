@@ -49,10 +49,13 @@ def test_reports_costs_as_floats_with_their_running_total(env_id):
     for seed in range(5):
         (_, info), *steps = run_episode(env, seed)
         assert (info["cost"], info["episode_cost"]) == (0.0, 0.0)
+        kind = np.float64 if env_id in NATIVE_IDS else float  # TorchRL asks a cost for its dtype
+        assert isinstance(info["cost"], kind)
         total = 0.0
         for obs, _, _, _, info in steps:
             total += info["cost"]
-            assert type(info["cost"]) is type(info["episode_cost"]) is float
+            assert isinstance(info["cost"], kind)
+            assert isinstance(info["episode_cost"], kind)
             assert info["episode_cost"] == total
             assert obs in env.observation_space
         assert low <= total <= high
@@ -152,6 +155,18 @@ from safe_envs.car import core
 print([(len(f.stats.cache_hits), len(f.stats.cache_misses)) for f in (core.reset_all, core.step_all)])
 """
     assert run_python(code, tmp_path).stdout.strip() == "[(1, 0), (1, 0)]"
+
+
+@pytest.mark.slow
+def test_with_numba_switched_off_every_compiled_task_names_the_switch(tmp_path):
+    code = f"""
+import gymnasium as gym, pytest, safe_envs
+for env_id in {NATIVE_IDS}:
+    for make in (gym.make, gym.make_vec):
+        with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
+            make(env_id).reset()
+"""
+    run_python(code, tmp_path, NUMBA_DISABLE_JIT="1")
 
 
 def test_seeds_of_any_size_and_type_and_a_new_generator_set_the_episode():
