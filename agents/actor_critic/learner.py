@@ -3,13 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import flatdim
-from threadpoolctl import ThreadpoolController
 
 from agents.actor_critic.costs import ConstraintEstimator, Excess
 from agents.actor_critic.networks import Batch, Minibatch, PolicyNetwork, Recorder, Slopes, ValueNetwork
@@ -18,7 +17,7 @@ from agents.base import spaces
 from agents.base.state import Declaration
 from agents.learning.lagrange import EaseIn
 from agents.learning.learner import Learner, Plan
-from agents.learning.nn import minibatch_rows
+from agents.learning.nn import minibatch_rows, single_threaded_blas
 from agents.learning.returns import RewardOffset, critic_inputs, generalized_advantages
 from agents.learning.settings import Settings
 from agents.learning.statistics import centred, moving_magnitude, safe_divisor
@@ -52,11 +51,6 @@ _NOISE_FADES = (0.4, 0.75)
 _EASE_WHILE_NOISY = 0.4
 """With ``deterministic=True``, the share of its maximum that a multiplier may have until the noise fades.
 Much of the cost before that is the noise's, and a policy that backs away from it gives up reward in vain."""
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _side_by_side(first: Callable[[], float], second: Callable[[], None], threads: int) -> float:
@@ -162,9 +156,7 @@ class ActorCriticLearner(Learner):
     # An iteration
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
-        # Products this small gain nothing from BLAS's own threads. Its allowance goes to the two networks.
-        threads = max((library.num_threads for library in _blas().lib_controllers), default=2)
-        with _blas().limit(limits=1):
+        with single_threaded_blas() as threads:  # its allowance goes to the two networks
             rollout, recorder = self._collect(plan)
             kl = self._train(rollout, recorder, plan, progress, threads)
         if not np.isfinite(self.actor.network.parameters).all():

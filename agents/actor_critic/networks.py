@@ -14,7 +14,7 @@ from agents.actor_critic.following import follow_controller
 from agents.actor_critic.settings import ActorCriticSettings
 from agents.base import spaces
 from agents.base.state import Declaration, Stateful
-from agents.learning.nn import Network
+from agents.learning.nn import Network, rescale_outputs
 from agents.learning.statistics import ObservationNormalizer, moving_magnitude, safe_divisor
 from agents.policies.distributions import Noise
 from agents.policies.network import NetworkPolicy
@@ -304,10 +304,8 @@ class ValueNetwork(Stateful):
         std = moving_magnitude(self.return_std, np.sqrt(np.square(residuals).mean(axis=1)), _POPART_RATE)
 
         unit = safe_divisor(std)
-        weight = self.network.weights[-1]
-        bias = self.network.biases[-1]
-        weight *= self.return_std / unit
-        bias[:] = (bias * self.return_std + self._return_mean - mean) / unit
+        last_layer = self.network.weights[-1], self.network.biases[-1]
+        rescale_outputs(*last_layer, self.return_std, unit, self._return_mean - mean)
         self._return_mean = mean
         self.return_std = std
         return np.ascontiguousarray((residuals / unit[:, None]).T, dtype=np.float32)

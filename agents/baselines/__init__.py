@@ -15,8 +15,7 @@ __all__ = ["CPO", "PPO", "TRPO", "VecEnvAdapter"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "PPOLagrangian":
-        raise ImportError("PPOLagrangian is no longer in agents.baselines. Import it from agents.")
+    """Import the adapter on first use, since it needs Stable-Baselines3."""
     if name != "VecEnvAdapter":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     checks.require("stable_baselines3", "baselines", name)

@@ -12,6 +12,7 @@ from stable_baselines3.common.torch_layers import MlpExtractor, create_mlp
 from torch import nn
 
 from agents.base.state import Stateful
+from agents.learning.nn import rescale_outputs
 from agents.policies.network import NetworkPolicy
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
@@ -125,9 +126,9 @@ class MultiCriticPolicy(ActorCriticPolicy, Stateful):
 
     @torch.no_grad()
     def rescale_critic(self, factors: np.ndarray) -> None:
-        """Multiply each output, so that a change of its unit changes no value (van Hasselt et al., 2016)."""
-        self.value_net.weight.mul_(torch.tensor(factors[:, None], dtype=torch.float32))
-        self.value_net.bias.mul_(torch.tensor(factors, dtype=torch.float32))
+        """Multiply each output, so that a change of its unit changes no value."""
+        weight, bias = self.value_net.weight.detach().numpy(), self.value_net.bias.detach().numpy()
+        rescale_outputs(weight.T, bias, factors.astype(np.float32), 1)
 
     def state(self) -> dict[str, Any]:
         """Return the parameters and the optimiser's moments, as arrays."""

@@ -1,10 +1,14 @@
 """A multilayer perceptron in NumPy, with backpropagation and Adam on one flat vector of parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
 from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
 
 from agents.base.compiling import compiled, compiled_with_sums
 from agents.base.state import Stateful
@@ -17,6 +21,34 @@ _LAYER_NORM_EPSILON = np.float32(1e-5)  # as in torch.nn.LayerNorm
 _BLOCK = 128
 """Rows in one product. OpenBLAS multiplies matrices this small without repacking them, half as fast again."""
 _ROWS_IN_CACHE = 1024
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[int]:
+    """Keep BLAS to one thread, and yield how many it was allowed.
+
+    Products this small gain nothing from its threads, and their rounding would depend on them.
+    """
+    threads = max((library.num_threads for library in _blas().lib_controllers), default=2)
+    with _blas().limit(limits=1):
+        yield threads
+
+
+def rescale_outputs(
+    weight: np.ndarray, bias: np.ndarray, old: ArrayLike, new: ArrayLike, shift: ArrayLike = 0.0
+) -> None:
+    """Change a last layer's units in place, and keep its values (PopArt; van Hasselt et al., 2016).
+
+    Afterwards ``outputs * new`` is what ``outputs * old + shift`` was.
+    """
+    old = np.asarray(old, dtype=float)
+    weight[:] = weight * old / new
+    bias[:] = (bias * old + shift) / new
 
 
 def _blocks(rows: np.ndarray) -> np.ndarray:
@@ -223,6 +255,11 @@ class Network(Stateful):
     def restore(self, state: Mapping[str, Any]) -> None:
         super().restore(state)
         self.weights, self.biases = self._layout.split(self.parameters)
+
+    def set_layers(self, weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> None:
+        """Copy each layer's weights and biases in."""
+        for own, given in zip([*self.weights, *self.biases], [*weights, *biases], strict=True):
+            own[:] = given.reshape(own.shape)
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         """Map (rows, inputs) to (rows, outputs), and keep what backpropagation needs."""

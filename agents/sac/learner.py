@@ -13,14 +13,13 @@ It then takes gradient steps on minibatches ``(s, a, r, c, s')`` from the replay
 """
 
 from dataclasses import replace
-from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import flatdim
-from threadpoolctl import ThreadpoolController
 
 from agents.learning.learner import Learner, Plan
+from agents.learning.nn import single_threaded_blas
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.collector import Collector
@@ -57,11 +56,6 @@ _EXTRA_ENTROPY_IF_TERMINATES = 1.0
 """The entropy bonus is paid for each step, so a large one rewards putting off the end of an episode."""
 _CRITIC_HEAD_START = 1000
 """Updates for which an actor that starts well waits. Untrained critics would lead it astray."""
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 class SACLearner(Learner):
@@ -111,8 +105,7 @@ class SACLearner(Learner):
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         self._schedule = schedule = self._scheduled(plan)
         maturity = schedule.maturity(progress)
-        # Products this small gain nothing from BLAS's threads, and their rounding would depend on them.
-        with _blas().limit(limits=1):
+        with single_threaded_blas():
             rollout = self._collect(plan, schedule, progress)
             steps = self.experience.add(rollout, maturity < _NORMALIZE_UNTIL, self._updates > 0)
             if self.experience.replay.added >= schedule.learning_starts:

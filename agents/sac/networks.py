@@ -10,7 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import flatdim
 
 from agents.base.state import Stateful
-from agents.learning.nn import Network, adam
+from agents.learning.nn import Network, adam, rescale_outputs
 from agents.policies.distributions import Noise
 from agents.policies.network import NetworkPolicy, compile_single_row
 from agents.policies.policy import SingleRow
@@ -265,5 +265,4 @@ class TwinCritics(Stateful):
         growth = (wanted / self.scales) ** _RESCALING_RATE
         self.scales = self.scales * growth
         for network in (*self.networks, *self.targets):
-            network.weights[-1] /= growth
-            network.biases[-1] /= growth
+            rescale_outputs(network.weights[-1], network.biases[-1], 1, growth)

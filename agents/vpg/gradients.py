@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from agents.base import checks
+from agents.learning.nn import Network
 from agents.policies.network import NetworkPolicy
 from agents.policies.table import TablePolicy
 from agents.rollouts.problem import CMDP, state_problem
@@ -188,23 +189,13 @@ class _NetworkGradient:
     def _weighted_scores(self, steps: EpisodeSteps, weights: np.ndarray) -> np.ndarray:
         """Return the gradient of ``sum(weights * log pi(a | s))`` by backpropagation."""
         policy = self.policy
-        layers = [
-            (w.reshape(w.shape[-2:]), b.ravel()) for w, b in zip(policy.weights, policy.biases, strict=True)
-        ]
-        inputs = [policy.inputs(steps.take(steps.batch.observations))]
-        for weight, bias in layers[:-1]:
-            hidden = inputs[-1] @ weight + bias
-            inputs.append(np.maximum(hidden, 0) if policy.activation == "relu" else np.tanh(hidden))
-        weight, bias = layers[-1]
-        by_outputs, by_log_std = self._scores(steps, inputs[-1] @ weight + bias)
-
-        parts = [weights @ by_log_std]
-        upstream = weights[:, None] * by_outputs
-        for (weight, _), layer_input in zip(reversed(layers), reversed(inputs), strict=True):
-            parts = [(layer_input.T @ upstream).ravel(), upstream.sum(axis=0), *parts]
-            slope = layer_input > 0 if policy.activation == "relu" else 1 - layer_input**2
-            upstream = (upstream @ weight.T) * slope
-        return np.concatenate(parts)
+        widths = [weight.shape[-2] for weight in policy.weights] + [policy.layout.outputs]
+        network = Network(widths, policy.activation, np.random.default_rng(0), last_gain=0)
+        network.set_layers(policy.weights, policy.biases)
+        outputs = network.forward(policy.inputs(steps.take(steps.batch.observations)))
+        by_outputs, by_log_std = self._scores(steps, outputs)
+        network.backward((weights[:, None] * by_outputs).astype(np.float32))
+        return np.concatenate([network.gradient, weights @ by_log_std])
 
     def _scores(self, steps: EpisodeSteps, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient of each step's ``log pi(a | s)`` by the outputs, and by ``log_std``."""

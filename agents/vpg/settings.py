@@ -150,8 +150,6 @@ class TableSettings(VPGSettings):
         for name in ("exploration_decay", "model_margin"):
             self.check(name, checks.number, at_least=0)
         self.check("iterations", checks.count, optional=True)
-        if self.max_iterations is None:
-            raise ValueError("max_iterations can no longer be None. For no bound, give a large number.")
         self.check("max_iterations", checks.count)
         self.check("table_betas", _decay_rates)
 
