@@ -21,6 +21,8 @@ _LAYER_NORM_EPSILON = np.float32(1e-5)  # as in torch.nn.LayerNorm
 _BLOCK = 128
 """Rows in one product. OpenBLAS multiplies matrices this small without repacking them, half as fast again."""
 _ROWS_IN_CACHE = 1024
+ADAM = (0.9, 0.999), 1e-6
+"""The usual betas and epsilon."""
 
 
 @cache
@@ -151,18 +153,27 @@ def _layer_norm_relu_backward(
 
 @compiled
 def adam(
-    parameters: np.ndarray, gradient: np.ndarray, mean: np.ndarray, square: np.ndarray, step: int, rate: float
+    parameters: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    step: int,
+    rate: float,
+    betas: tuple[float, float],
+    epsilon: float,
 ) -> None:
-    """Take the ``step``-th step of Adam (Kingma and Ba, 2015) *up* the gradient, with the usual betas."""
-    size = np.float32(rate / (1 - 0.9**step))
-    correction = np.float32(1 / (1 - 0.999**step))
+    """Take the ``step``-th step of Adam (Kingma and Ba, 2015) *up* the gradient. All arrays are vectors."""
+    keep_mean, new_mean = np.float32(betas[0]), np.float32(1 - betas[0])
+    keep_square, new_square = np.float32(betas[1]), np.float32(1 - betas[1])
+    size = np.float32(rate / (1 - betas[0] ** step))
+    correction = np.float32(1 / (1 - betas[1] ** step))
     for i in range(len(parameters)):
         slope = gradient[i]
-        first = np.float32(0.9) * mean[i] + np.float32(0.1) * slope
+        first = keep_mean * mean[i] + new_mean * slope
         # The moments of a dead unit would decay to subnormal numbers, which are a hundred times slower.
         mean[i] = first if abs(first) > np.float32(1e-20) else _ZERO
-        square[i] = np.float32(0.999) * square[i] + np.float32(0.001) * slope * slope + np.float32(1e-30)
-        parameters[i] += size * mean[i] / (np.sqrt(square[i] * correction) + np.float32(1e-6))
+        square[i] = keep_square * square[i] + new_square * slope * slope + np.float32(1e-30)
+        parameters[i] += size * mean[i] / (np.sqrt(square[i] * correction) + np.float32(epsilon))
 
 
 class MLPLayout:
@@ -306,7 +317,7 @@ class Network(Stateful):
     def adam_step(self, learning_rate: float) -> None:
         """Take one step of Adam up ``gradient``."""
         self._steps += 1
-        adam(self.parameters, self.gradient, self._mean, self._square, self._steps, learning_rate)
+        adam(self.parameters, self.gradient, self._mean, self._square, self._steps, learning_rate, *ADAM)
 
     def _activate(self, values: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """Add a hidden layer's bias and apply the activation. Overwrites ``values``."""

@@ -10,7 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import flatdim
 
 from agents.base.state import Stateful
-from agents.learning.nn import Network, adam, rescale_outputs
+from agents.learning.nn import ADAM, Network, adam, rescale_outputs
 from agents.policies.distributions import Noise
 from agents.policies.network import NetworkPolicy, compile_single_row
 from agents.policies.policy import SingleRow
@@ -214,7 +214,7 @@ class Temperature(Stateful):
         """Raise ``alpha`` if the entropy falls short of its target, and lower it otherwise."""
         self._steps += 1
         gradient = np.array([shortfall], dtype=np.float32)
-        adam(self._log_alpha, gradient, self._mean, self._square, self._steps, learning_rate)
+        adam(self._log_alpha, gradient, self._mean, self._square, self._steps, learning_rate, *ADAM)
         self._log_alpha[0] = min(max(self._log_alpha[0], _LOG_ALPHA_RANGE[0]), _LOG_ALPHA_RANGE[1])
 
 

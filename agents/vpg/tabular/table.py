@@ -8,6 +8,7 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from agents.base.state import Declaration, Stateful
+from agents.learning.nn import adam
 from agents.policies.distributions import softmax
 from agents.vpg.settings import TableSettings
 from agents.vpg.steps import SampledSteps
@@ -176,18 +177,13 @@ class Ascent(Stateful):
             direction = advantages / np.maximum(visits, 1e-200)[:, None]
         else:
             direction = by_parameters(gradient, table, settings.parametrization)
-        return self._step_size * (1.01 - progress) * self._adam(direction)
-
-    def _adam(self, gradient: np.ndarray) -> np.ndarray:
-        """Return Adam's direction, which is of size 1 or less in each coordinate."""
-        beta1, beta2 = self._settings.table_betas
         self._count += 1
-        self._mean = self._mean + (1 - beta1) * (gradient - self._mean)
-        self._square = self._square + (1 - beta2) * (gradient * gradient - self._square)
-        spread = np.sqrt(self._square / (1 - beta2**self._count))
         # Relative, so that the objective's unit does not matter and rounding errors are not amplified.
-        epsilon = 1e-7 * spread.max() + 1e-30
-        return self._mean / ((1 - beta1**self._count) * (spread + epsilon))
+        epsilon = 1e-7 * max(np.sqrt(self._square.max()), np.abs(direction).max())
+        step = np.zeros(table.shape)
+        vectors = (array.reshape(-1) for array in (step, direction, self._mean, self._square))
+        adam(*vectors, self._count, self._step_size * (1.01 - progress), settings.table_betas, epsilon)
+        return step
 
     def project(
         self, table: np.ndarray, step: np.ndarray, allowed: np.ndarray, counts: np.ndarray, progress: float

@@ -317,7 +317,7 @@ class Huge(Bandit):
         (LAKE, {"estimator": "plugin"}, "Did you mean 'plug_in'"),
         (LAKE, {"preset": "papers"}, "Did you mean 'paper'"),
         (LAKE, {"utility": KL([0.5, 0.5])}, "The demonstration is for shape"),
-        (LAKE, {"max_iterations": None}, "give a large number"),
+        (LAKE, {"max_iterations": None}, "must be a number"),
         ("CartPole-v1", {"kp": 1}, "proportional="),
         (LAKE, {"constraints": {"risk": Chance(3, 0.1, of=len)}}, "Use CCE"),
         (LAKE, {"utility": Entropy(), "features": Bins(gym.spaces.Box(0, 1, (2,)))}, "bins are for shape"),
