@@ -9,7 +9,6 @@ from typing import Any
 from agents.base import archive, checks
 from agents.base.files import PathLike
 from agents.simulators.envs import EnvLike
-from agents.training import checkpoint
 from agents.training.agent import Agent
 
 AGENTS = {
@@ -97,4 +96,4 @@ def load(path: PathLike, env: EnvLike | None = None, **given: Any) -> Any:
             f"{file} holds an agent called {name!r}, and no class of that name has been imported. Import the "
             f"module that defines {stored.get('class', 'it')} before loading it."
         )
-    return checkpoint.restore(cls, stored, file, env, given)
+    return cls.from_stored(stored, file, env=env, **given)

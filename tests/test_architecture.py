@@ -5,6 +5,7 @@ import dataclasses
 import graphlib
 import importlib
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -135,3 +136,17 @@ def test_a_constructor_lists_every_setting_with_its_type_and_its_default(name):
         "action_masks",
     }
     assert common <= arguments.keys()
+
+
+def test_nothing_outside_an_agent_uses_its_private_members():
+    private = {name for cls in Agent.__mro__[:2] for name in vars(cls) if re.fullmatch(r"_[a-z]\w+", name)}
+    used = [
+        (module, node.attr)
+        for module, path in SOURCES.items()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute)
+        and node.attr in private | {"_runtime"}
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+        and module != Agent.__module__
+    ]
+    assert used == []

@@ -48,7 +48,7 @@ def test_a_run_of_format_1_finishes_within_its_budget_and_learns_on(name):
 def test_a_replaced_learner_goes_on_from_the_saved_policy(name):
     agent = agents.load(V1 / f"{name}.npz")
     observations = np.array(ACTIONS[name]["observations"])
-    taken_over = agent._ready_learner().policy()
+    taken_over = agent.learner.policy()
     np.testing.assert_allclose(
         taken_over.outputs(observations), agent.policy.outputs(observations), atol=1e-6
     )

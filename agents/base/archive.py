@@ -13,7 +13,7 @@ import numpy as np
 from agents.base.files import FileKind, PathLike, check_replaceable, replacing, writable_folder
 
 FORMAT = "safe-envs agent"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_UNPACKED_BYTES = 2**29
 """The most by which a file may grow when it is unpacked. This stops a small file from filling the memory."""
 _LARGE_ARRAY_BYTES = 2**20

@@ -32,6 +32,8 @@ class _Baseline(Agent):
 
     @classmethod
     def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        if version > 2:
+            return
         if version == 1:
             learner = stored["learner"]
             learner["moments"] = dict(zip(("mean", "variance", "count"), learner["moments"], strict=True))

@@ -92,6 +92,6 @@ def check_agent(job: Job) -> None:
         if training.is_ours(cls):
             with training.make_ours(cls, spec, task, job.seed) as agent:
                 if job.protocol.timesteps is not None:
-                    agent._check_budget(job.protocol.timesteps)
+                    agent.check_budget(job.protocol.timesteps)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{spec.name} on {task.name}: {error}") from error

@@ -130,7 +130,7 @@ def train(spec: AgentSpec, task: Task, seed: int, protocol: Protocol, stack: Exi
     curve = None
     if protocol.curve_episodes and not spec.wrappers:
         factory = stack.enter_context(closing(EnvFactory(task.id, task.kwargs)))
-        curve = _SharedStarts(Sampler(factory, agent._ready_learner().problem), protocol)
+        curve = _SharedStarts(Sampler(factory, agent.learner.problem), protocol)
 
     log.restart()
     cpu_start = time.process_time()
@@ -173,7 +173,7 @@ class _SharedStarts:
         if row["timesteps"] < len(self.rows) * self._interval:
             return
         start, cpu_start = time.perf_counter(), time.process_time()
-        batch = self._sampler.run(agent._ready_learner().behaviour(self._rng), self._seeds)
+        batch = self._sampler.run(agent.learner.behaviour(self._rng), self._seeds)
         self.rows.append(
             {**row, **self._sampler.problem.summary(batch), "seconds": row["seconds"] - self.seconds}
         )

@@ -139,7 +139,6 @@ class CCE(Agent):
         return self._bounds is not None or self.controller is not None
 
     def _build_settings(self, preset: str, changes: Mapping[str, Any], time_limit: int | None) -> CCESettings:
-        self._refuse_retired(changes, self.settings_type)
         defaults: Mapping[str, Any] = {}
         if self._tunes_controller():
             defaults = TUNING_DEFAULTS
@@ -177,7 +176,7 @@ class CCE(Agent):
         if self.settings.gamma != 1:
             raise ValueError("gamma discounts the default objective only. Discount inside your own instead.")
 
-    def _utility_estimator(self, problem: CMDP) -> "MeanObjective | None":
+    def utility_estimator(self, problem: CMDP) -> "MeanObjective | None":
         return None if self._objective is None else MeanObjective(self._objective)
 
     def _own_arguments(self) -> dict[str, Any]:

@@ -248,7 +248,7 @@ def export(
     named = NamedPolicy(run, plays=False)
     if named.agent is None:
         raise ValueError(f"{run} is an ONNX file already. Give a run folder or a saved agent.")
-    if named.agent._acts_with_noise() and not deterministic:
+    if named.agent.acts_with_noise() and not deterministic:
         raise ValueError(
             "This policy samples its actions, and an ONNX file cannot. Without noise it may break a limit. "
             "Train with --deterministic, or export with --deterministic and certify the file itself."
@@ -258,7 +258,7 @@ def export(
         warnings.simplefilter("always", ExportWarning)
         named.agent.export(out, deterministic)
     messages = [str(warning.message) for warning in caught]
-    if named.agent._acts_with_noise() and NOISE_REMOVED not in messages:
+    if named.agent.acts_with_noise() and NOISE_REMOVED not in messages:
         messages.append(NOISE_REMOVED)
     if is_violated:
         messages.append("This policy was shown to violate its limits. Do not deploy the file.")

@@ -117,7 +117,7 @@ class NamedPolicy:
 
     def environment(self) -> tuple[EnvSource, dict[str, Any]]:
         """Return the stored environment and its arguments, as ``--env`` and ``--env-kwarg`` change them."""
-        stored = None if self.agent is None else self.agent._recipe
+        stored = None if self.agent is None else self.agent.state.recipe
         given = None if self.env_name is None else id_or_factory(self.env_name)
         env, env_kwargs = with_changes(stored, given, self._env_kwargs)
         if env is None:
@@ -150,7 +150,7 @@ class NamedPolicy:
             or self._folder.has_changed_code(agent)
         ):
             return None
-        if deterministic and agent._acts_with_noise():
+        if deterministic and agent.acts_with_noise():
             return None
         is_own_env = self.is_in_own_env() and self.environment()[1] == self._own_env_kwargs()
         return self._folder if is_own_env else None

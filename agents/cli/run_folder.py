@@ -151,7 +151,7 @@ class RunFolder(ExitStack):
             }
         settings = arguments.pop("settings", {})
         agent = self.enter_context(cls(env, **arguments, **settings))
-        agent._check_budget(**learn_arguments)
+        agent.check_budget(**learn_arguments)
         return agent, learn_arguments
 
     def _outputs(self) -> dict[str, Any]:
@@ -193,9 +193,9 @@ class RunFolder(ExitStack):
     def has_changed_code(self, agent: Agent) -> bool:
         """Return whether the agent was loaded with another controller or factory than it was saved with."""
         stored = archive.read(self.path / AGENT_FILE)
-        if stored.get("controller_sha256") != agent._controller_digest:
+        if stored.get("controller_sha256") != agent.state.controller_digest:
             return True
-        return stored.get("env") is None and stored.get("env_sha256") != agent._env_digest
+        return stored.get("env") is None and stored.get("env_sha256") != agent.state.env_digest
 
     def check_imports(self, *, agent_is_named: bool = False, env_is_named: bool = False) -> None:
         """Raise if loading the agent for a command would import code that came with the folder."""

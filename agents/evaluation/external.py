@@ -50,29 +50,29 @@ class TrainedAgent(ABC):
         """The policy that ``predict`` follows."""
 
     @abstractmethod
-    def _predicts_by_policy(self) -> bool:
+    def predicts_by_policy(self) -> bool:
         """Return whether :attr:`policy` is all that decides the actions: nothing overrides ``predict``."""
 
     @abstractmethod
-    def _acts_with_noise(self) -> bool:
+    def acts_with_noise(self) -> bool:
         """Return whether ``predict`` samples by default."""
 
     @abstractmethod
-    def _check_spaces(self, observation_space: Space, action_space: Space) -> None:
+    def check_spaces(self, observation_space: Space, action_space: Space) -> None:
         """Refuse an environment in which this agent cannot act."""
 
     @abstractmethod
-    def _check_constraints_whole(self, given: Mapping[str, object] | None = None) -> None:
+    def check_constraints(self, given: Mapping[str, object] | None = None) -> None:
         """Raise if a constraint's function was lost in a file, unless that constraint is ``given``."""
 
-    def _utility_estimator(self, problem: CMDP) -> ObjectiveEstimator | None:
+    def utility_estimator(self, problem: CMDP) -> ObjectiveEstimator | None:
         """Return an estimator of the agent's objective, if that is not the reward."""
         return None
 
     def fingerprint_parts(self) -> dict[str, object]:
         """Return what decides the actions, for the hash of a user's function that holds this agent."""
         parts = {"policy": identity_of(self.policy, False, False)["sha256"], "noiseless": self.deterministic}
-        return parts if self._predicts_by_policy() else parts | {"predict": self.predict.__code__.co_code}  # type: ignore[attr-defined]
+        return parts if self.predicts_by_policy() else parts | {"predict": self.predict.__code__.co_code}  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,9 @@ def evaluated_policy(model: object, simulator: Simulator, deterministic: bool) -
     """Return an agent, another model, a controller or an ONNX file as a policy, if it fits the simulator."""
     observation_space, action_space = simulator.observation_space, simulator.action_space
     if isinstance(model, TrainedAgent):
-        model._check_spaces(observation_space, action_space)
+        model.check_spaces(observation_space, action_space)
         policy = model.policy
-        if not model._predicts_by_policy():
+        if not model.predicts_by_policy():
             policy = predictors.Predictor(model, observation_space, action_space)
         return EvaluatedPolicy(policy, deterministic or model.deterministic, model.action_masks)
     if isinstance(model, str | os.PathLike | OnnxPolicy):

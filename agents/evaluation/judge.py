@@ -38,7 +38,7 @@ _EARLY_REPLAY = 64
 
 def own_limits(agent: TrainedAgent) -> dict[str, Any]:
     """Return the arguments of :func:`evaluate` for an agent's own limits alone, if it has any."""
-    agent._check_constraints_whole()
+    agent.check_constraints()
     if not agent.constraints:
         return {}
     return {"cost_limit": None, "constraints": agent.constraints, "cost_gamma": agent.cost_gamma}
@@ -219,7 +219,7 @@ class Request:
         problem, caveats = self._problem(factory, evaluated, agent)
         if self.sequential and not problem.constraints:
             raise ValueError("There is no limit to certify. Give cost_limit= or constraints=.")
-        if agent is not None and self.deterministic and agent._acts_with_noise():
+        if agent is not None and self.deterministic and agent.acts_with_noise():
             caveats.append("it is for the most likely actions, and not for the agent's default of sampling")
         seed = checks.seed_or_entropy(self.seed)
         scorer = self.utility or agent
@@ -238,7 +238,7 @@ class Request:
                 error_share=self.error_share,
                 cost_range=self.cost_range,
                 independent=bool(self.independent),
-                utility=None if scorer is None else scorer._utility_estimator(problem),
+                utility=None if scorer is None else scorer.utility_estimator(problem),
                 caveats=caveats,
                 batched=batched,
             )
@@ -260,7 +260,7 @@ class Request:
         inherited: dict[str, AnyConstraint] = {}
         caveats = []
         if agent is not None and self.with_agents_limits:
-            agent._check_constraints_whole(self.constraints)
+            agent.check_constraints(self.constraints)
             inherited = {
                 name: each for name, each in agent.constraints.items() if not self._replaces(name, each)
             }

@@ -48,6 +48,7 @@ class CMDP:
         action_masks: Whether the environment's masks are read, and passed to the policy.
         controller: The user's controller, if training starts from one.
         discounts: The constraints, by name, that have a discount other than ``cost_gamma``.
+        scenarios: The names of the scenarios, in each of which every limit must hold. Mostly there are none.
     """
 
     observation_space: Space
@@ -62,6 +63,7 @@ class CMDP:
     action_masks: bool = False
     controller: Controller | None = None
     discounts: Mapping[str, float] = field(default_factory=dict)
+    scenarios: tuple[str, ...] = ()
 
     @property
     def has_controller(self) -> bool:

@@ -107,6 +107,14 @@ class Sampler:
         """The number of processes that play."""
         return 1 if self._workers is None else self._workers.count
 
+    def draw_seeds(self, rng: np.random.Generator, episodes: int) -> np.ndarray:
+        """Return seeds for fresh episodes of training."""
+        return draw_seeds(rng, episodes)
+
+    def scenario_of(self, seeds: np.ndarray) -> np.ndarray:
+        """Return the index in ``problem.scenarios`` of each seed's scenario, or zeros if there are none."""
+        return np.asarray(seeds) % max(len(self.problem.scenarios), 1)
+
     def batch(self, size: int) -> BatchedEnv:
         """Return ``size`` sub-environments, spread over the workers. A native form is faster in one piece."""
         if self._workers is None or self.factory.native:

@@ -1,8 +1,8 @@
 """Migrate a saved agent of an earlier format to the present one. Only data changes, never an algorithm."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,30 +12,6 @@ Stored = dict[str, Any]
 
 UNKNOWN = "unknown"
 """Stands for the environment's own limit in a file that does not hold it."""
-
-
-class RetiredSetting(NamedTuple):
-    """A setting that files of formats 1 and 2 hold, and that agents no longer have.
-
-    Attributes:
-        advice: What to do in its place, for the error that a constructor raises.
-        renamed_to: The setting that takes over a stored value. With None, the value is dropped.
-    """
-
-    name: str
-    advice: str
-    renamed_to: str | None = None
-
-
-_PID_ADVICE = "Set the multiplier's gains with proportional= and integral="
-RETIRED_SETTINGS = (
-    RetiredSetting("kp", _PID_ADVICE),
-    RetiredSetting("ki", _PID_ADVICE),
-    RetiredSetting("kd", _PID_ADVICE),
-    RetiredSetting("warmup", "Use ease_in=, which brings the limits in gradually", "ease_in"),
-    RetiredSetting("legacy_rules", "Leave it out; update= chooses the rule"),
-    RetiredSetting("normalize_bounded", "Leave it out; normalize= standardises every input"),
-)
 
 
 def _from_version_1(stored: Stored) -> None:
@@ -100,25 +76,20 @@ def _from_version_2(stored: Stored) -> None:
     stored["run"] = None if run is None else _run_from_version_2(run)
 
 
-_STEPS = {1: _from_version_1, 2: _from_version_2}
+def _from_version_3(stored: Stored) -> None:
+    """Take the parts that all agents share from format 3 to 4."""
+    if "warmup" in stored["settings"]:
+        stored["settings"]["ease_in"] = stored["settings"].pop("warmup")
 
 
-def _retire_settings(settings: Stored, known: Collection[str]) -> None:
-    for retired in RETIRED_SETTINGS:
-        if retired.name in settings and retired.name not in known:
-            value = settings.pop(retired.name)
-            if retired.renamed_to is not None:
-                settings[retired.renamed_to] = value
+_STEPS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}
 
 
-def migrate(stored: Stored, own_step: Callable[[Stored, int], None], known_settings: Collection[str]) -> None:
+def migrate(stored: Stored, own_step: Callable[[Stored, int], None]) -> None:
     """Change ``stored`` in place. ``own_step(stored, version)`` takes an agent's parts one version on."""
-    if stored["format_version"] == FORMAT_VERSION:
-        return
     for version in range(stored["format_version"], FORMAT_VERSION):
         _STEPS[version](stored)
         own_step(stored, version)
-    _retire_settings(stored["settings"], known_settings)
     stored["format_version"] = FORMAT_VERSION
 
 
@@ -132,7 +103,7 @@ def migrate_actor_critic(stored: Stored, version: int) -> None:
         # policy, whose noise must not be cut to today's bound.
         stored["settings"]["largest_std"] = 100.0
         stored["learner"] = None
-    elif stored["learner"] is not None:
+    elif version == 2 and stored["learner"] is not None:
         learner = stored["learner"]
         # Its critic was fitted to the plain reward, and its limits applied from the start.
         learner["reward_offset"] = {"value": 0.0, "longest": 0}
@@ -168,7 +139,7 @@ def migrate_cce(stored: Stored, version: int) -> None:
     """Rewrite a saved CCE agent, in place, from format ``version`` to the next."""
     if version == 1:
         _cce_from_version_1(stored)
-    else:
+    elif version == 2:
         _cce_from_version_2(stored)
 
 

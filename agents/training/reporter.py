@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from agents.base import archive, checks, progress
 from agents.base.files import PathLike, writable_folder
@@ -11,11 +11,17 @@ from agents.rollouts.sampler import Sampler
 from agents.training import logger
 from agents.training.budget import Budget
 from agents.training.logger import Row
-
-if TYPE_CHECKING:
-    from agents.training.agent import Agent
+from agents.training.state import AgentState
 
 Callback = Callable[[Any, Row], bool | None]
+
+
+class Reported(Protocol):
+    """What a reporter needs of an agent."""
+
+    state: AgentState
+
+    def save(self, path: PathLike) -> None: ...
 
 
 class Reporter:
@@ -27,7 +33,7 @@ class Reporter:
 
     def __init__(
         self,
-        agent: "Agent",
+        agent: Reported,
         callback: Callback | None,
         progress_bar: bool,
         log_dir: PathLike | None,
@@ -37,6 +43,7 @@ class Reporter:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (agent, row), not {callback!r}.")
         self._agent = agent
+        self._state = state = agent.state
         self._callback = callback
         self.has_callback = callback is not None
         self._progress_bar = progress_bar
@@ -44,16 +51,16 @@ class Reporter:
         self._file = None if checkpoint is None else Path(checkpoint).absolute()
         self._folder = None if log_dir is None else Path(log_dir).absolute()
         if self._file is not None:
-            archive.check_checkpoint(self._file, agent._run_id, self._overwrite)
+            archive.check_checkpoint(self._file, state.run_id, self._overwrite)
             self._check_not_further_on(self._file)
         if self._folder is not None:
-            logger.check_logs(writable_folder(self._folder), agent.history, agent._run_id, self._overwrite)
+            logger.check_logs(writable_folder(self._folder), state.history, state.run_id, self._overwrite)
         self.save_if_due = logger.rate_limited(self.save)
 
     def _check_not_further_on(self, file: Path) -> None:
         if self._overwrite or archive.stored_run_id(file) is None:
             return
-        if archive.read(file)["tally"]["timesteps"] > self._agent.num_timesteps:
+        if archive.read(file)["tally"]["timesteps"] > self._state.counter.timesteps:
             raise FileExistsError(
                 f"{file} holds a later state of this run. Go on from there with load({str(file)!r}), choose "
                 "another checkpoint=, or pass overwrite=True."
@@ -61,16 +68,16 @@ class Reporter:
 
     def open(self, stack: ExitStack, budget: Budget, sampler: Sampler) -> None:
         """Open the logs and the progress bar, which close with ``stack``."""
-        agent = self._agent
+        state = self._state
         self._budget = budget
         self._sampler = sampler
-        self._seconds_before = (agent.history[-1]["seconds"] if agent.history else 0) - budget.reading()[
+        self._seconds_before = (state.history[-1]["seconds"] if state.history else 0) - budget.reading()[
             "seconds"
         ]
         self._logs = []
         if self._folder is not None:
-            self._logs = logger.open_logs(stack, self._folder, agent.history, agent._run_id, self._overwrite)
-        label = f"{type(agent).__name__} on {agent.env_id or 'the environment'}"
+            self._logs = logger.open_logs(stack, self._folder, state.history, state.run_id, self._overwrite)
+        label = f"{type(self._agent).__name__} on {state.recipe['id'] if state.recipe else 'the environment'}"
         self.show = stack.enter_context(progress.show_progress_bar(label, budget.amount, self._progress_bar))
 
     def save(self) -> None:
@@ -80,16 +87,16 @@ class Reporter:
 
     def report(self, columns: Row) -> bool:
         """Record an iteration, and call the callback. Return whether training is to go on."""
-        agent = self._agent
+        state = self._state
         row = {
-            "iteration": len(agent.history) + 1,
-            "timesteps": agent.num_timesteps,
-            "episodes": agent.num_episodes,
+            "iteration": len(state.history) + 1,
+            "timesteps": state.counter.timesteps,
+            "episodes": state.counter.episodes,
             "seconds": self._seconds_before + self._budget.reading()["seconds"],
             **columns,
-            "total_cost": agent.total_cost,
+            "total_cost": state.counter.cost,
         }
-        agent.history.append(row)
+        state.history.append(row)
         for log in self._logs:
             log(row)
         self.show(
@@ -98,4 +105,4 @@ class Reporter:
         if self._callback is None:
             return True
         with self._sampler.lending_environment():
-            return self._callback(agent, row) not in (False,)
+            return self._callback(self._agent, row) not in (False,)

@@ -167,7 +167,6 @@ class VPG(Agent):
         finite = is_tabular(self.observation_space, self.action_space)
         is_table = finite and self.features is None
         own, other = (TableSettings, NetworkSettings) if is_table else (NetworkSettings, TableSettings)
-        self._refuse_retired(changes, own)
         changes = dict(changes)
         if changes.get("validation") is None:  # each learner has its own default
             changes.pop("validation", None)
@@ -218,7 +217,7 @@ class VPG(Agent):
         is_plain_ppo = self.utility is None and settings.gamma is None and settings.critic == "td"
         return NetworkLearner(sampler, rng, settings, None if is_plain_ppo else objective)
 
-    def _utility_estimator(self, problem: CMDP) -> UtilityEstimator | None:
+    def utility_estimator(self, problem: CMDP) -> UtilityEstimator | None:
         if self.utility is None or self._not_restored:
             return None
         return UtilityEstimator(self._objective(problem), problem.horizon)

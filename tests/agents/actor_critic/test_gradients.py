@@ -93,7 +93,7 @@ def test_the_actors_gradient(kind, space, activation, squash, rows):
     objective.backward()
 
     own = {P3O: {"kappa": 3}, FOCOPS: {"temperature": 1.5, "target_kl": kl.quantile(0.7).item() * 1.0001}}
-    learner = kind(throttle, cost_limit={"left": 1, "right": 1}, **own.get(kind, {}))._ready_learner()
+    learner = kind(throttle, cost_limit={"left": 1, "right": 1}, **own.get(kind, {})).learner
     learner.multipliers = MULTIPLIERS
     learner.excess = SimpleNamespace(per_step=EXCESS)
     minibatch = Minibatch(actor, batch, np.arange(rows))

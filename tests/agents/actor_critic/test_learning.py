@@ -92,7 +92,7 @@ class Tightrope(gym.Env):
 
 def test_an_early_end_is_charged_for_the_steps_that_it_missed_at_first_and_not_in_the_end():
     inner = PPOLagrangian(lambda: TimeLimit(Tightrope(), 10), cost_limit=1, gamma=1, gae_lambda=0, seed=0)
-    inner = inner._ready_learner()
+    inner = inner.learner
     inner.begin(plan := agents.toolkit.Plan(100, 0, 1000))
     segment = inner._collect(plan)[0]
     signals, values = np.zeros((*segment.rewards.shape, 2)), np.full((*segment.time.shape, 2), 3.0)
@@ -138,7 +138,7 @@ def test_it_trains_without_torch():
 def test_an_event_counts_in_full_though_most_batches_have_none(size, period):
     """One event in every few batches is over a limit of 1%, rare or not: the errors must say so."""
     limits = {"cost_limit": None, "constraints": {"risk": Chance(0, 0.01)}}
-    inner = PPOLagrangian(bandit, num_envs=size, batch_steps=size, seed=0, **limits)._ready_learner()
+    inner = PPOLagrangian(bandit, num_envs=size, batch_steps=size, seed=0, **limits).learner
     inner.begin(plan := agents.toolkit.Plan(1000, 0, 1000))
     played, errors = inner._collect(plan)[0], []
     for batch in range(40):
@@ -150,7 +150,7 @@ def test_an_event_counts_in_full_though_most_batches_have_none(size, period):
 
 
 def multipliers_under(errors, kind, episodes_in_a_batch):
-    inner = kind(bandit, cost_limit=1, seed=0)._ready_learner()
+    inner = kind(bandit, cost_limit=1, seed=0).learner
     inner.begin(agents.toolkit.Plan(10_000, 0, 10_000))
     inner._schedule = inner.schedule._replace(
         iterations=200, horizon=1, num_envs=episodes_in_a_batch, steps=1

@@ -63,7 +63,7 @@ def test_easing_in_pays_cost_in_the_first_run_alone_and_not_with_zero(kind):
     assert eased.total_cost > strict.total_cost
     assert eased.hyperparameters["ease_in"] == 0.1  # the least, in so short a run
     eased.learn(2000, callback=lambda agent, row: False)
-    assert eased._learner.ease == 1
+    assert eased.learner.ease == 1
 
 
 def test_a_multiplier_cannot_drown_the_reward_under_a_limit_that_nothing_keeps():
@@ -108,7 +108,7 @@ class Corridor(gym.Env):
 
 @pytest.mark.parametrize("gamma", [0.9, 1.0])
 def test_removing_the_offset_changes_every_episodes_return_alike(gamma, monkeypatch):
-    learner = PPOLagrangian(lambda: TimeLimit(Corridor(), 6), cost_limit=1, seed=0)._ready_learner()
+    learner = PPOLagrangian(lambda: TimeLimit(Corridor(), 6), cost_limit=1, seed=0).learner
     collector, offset = Collector(learner.sampler, learner.rng), RewardOffset()
     offset.removed(collector.collect(learner.policy(), 8, 6), gamma)
     monkeypatch.setattr(Corridor, "leaky", True)
@@ -132,7 +132,7 @@ def cost_targets_under_a_certificate(ease_in, iterations):
     """Return an agent with a limit of 5, and its cost targets in its first iterations of about 20."""
 
     def note_target(agent, row):
-        targets.append(agent._learner.excess.target[0])
+        targets.append(agent.learner.excess.target[0])
         return len(targets) < iterations
 
     targets, limits = [], {"steady": Mean(5, range=(0, 24))}
@@ -143,7 +143,7 @@ def cost_targets_under_a_certificate(ease_in, iterations):
 
 def test_a_certificate_tightens_a_limit_that_no_episode_has_kept_yet():
     agent, targets = cost_targets_under_a_certificate(ease_in=0, iterations=1)
-    assert agent._learner._costs.episodes[:, 1].min() > 5
+    assert agent.learner._costs.episodes[:, 1].min() > 5
     assert targets[0] < 4.5
 
 

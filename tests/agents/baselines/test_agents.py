@@ -102,7 +102,7 @@ for call in (lambda: agent.learn(1000), lambda: agents.baselines.VecEnvAdapter):
     ("env", "settings"), [(CAR, {}), (CAR, {"squash": True}), (LAKE, {}), (pendulum, {})]
 )
 def test_the_numpy_policy_samples_from_the_distribution_that_torch_trains(env, settings):
-    learner = PPO(env, seed=0, learning_rate=0.05, **SMALL, **settings).learn(3000)._learner
+    learner = PPO(env, seed=0, learning_rate=0.05, **SMALL, **settings).learn(3000).learner
     rollouts = learner.sampler.run(learner.policy(), draw_seeds(learner.rng, 40), record=True)
     batch, policy = learner._experience(rollouts), learner.policy()
     distribution = learner.network.get_distribution(batch.inputs).distribution
@@ -122,7 +122,7 @@ def test_the_numpy_policy_samples_from_the_distribution_that_torch_trains(env, s
 def test_nothing_is_added_past_the_time_limit():
     """Two steps that pay 2 and cost 1 each on average. A critic that bootstrapped would grow without end."""
     agent = CPO(throttle, cost_limit={"left": 9}, initial_std=0.01, target_kl=1e-6, seed=0, **QUICK)
-    learner = agent.learn(6000)._learner
+    learner = agent.learn(6000).learner
     rollouts = learner.sampler.run(learner.policy(), np.arange(1), record=True)
     batch = learner._experience(rollouts)
     reward, cost = rollouts.rewards[0, 0], rollouts.costs["cost_left"][0, 0]

@@ -207,7 +207,7 @@ def test_inputs_are_standardised_all_together_unless_all_have_a_unit_range():
 def test_a_new_search_adopts_a_policy_with_its_scaling():
     """That is how an agent goes on under another limit."""
     trained, new = (CCE(Copy(5, 100), seed=seed) for seed in (0, 1))
-    new._ready_learner().adopt(trained.learn(total_episodes=50).policy)
+    new.learner.adopt(trained.learn(total_episodes=50).policy)
     observations = np.array([[-40, 9.81], [70, 9.81]])
     assert new.predict(observations)[0] == pytest.approx(trained.predict(observations)[0], abs=1e-5)
 

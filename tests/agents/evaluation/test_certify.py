@@ -107,7 +107,7 @@ def test_a_failed_candidate_is_followed_by_one_that_aims_further_inside():
     agent = stubborn(0.5, seed=0)
     with pytest.warns(InfeasibleWarning, match="No certified policy.*over the limit"):
         agent.learn(total_episodes=10_000, certify=0.95)
-    first, second, third = agent._learner.aims
+    first, second, third = agent.learner.aims
     assert 0.2 > first > second > third > 0
     assert agent.certificate.outcome == "violated"
     assert agent.certificate.provenance["error_share"] == pytest.approx(0.7 * 0.3 * 0.3)
@@ -265,7 +265,7 @@ def test_an_agent_goes_on_under_other_terms_without_its_certificate(tmp_path, ce
     assert fingerprint(agent)[0] == fingerprint(certified)[0]
     with warnings.catch_warnings(action="ignore"):
         agent.learn(total_episodes=1000)
-    assert dict(zip(agent.constraints, agent._learner.problem.limits, strict=True)) == limits
+    assert dict(zip(agent.constraints, agent.learner.problem.limits, strict=True)) == limits
 
 
 def test_a_new_environments_limit_is_taken_or_named(tmp_path):

@@ -13,6 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from agents import CCE, Chance, InfeasibleWarning, Mean, PPOLagrangian, certify, evaluate
 from agents.policies.table import TablePolicy
 from agents.simulators.envs import EnvFactory
+from agents.training.candidates import Candidate
 from safe_envs import CMDPWrapper
 from tests.agents.evaluation.plants import Charged, Long, OwnGenerator, Plant, Throttle, Unseeded, idle
 from tests.toys import Constant
@@ -446,5 +447,7 @@ def test_a_policy_class_of_the_users_is_replayed_on_our_own_tasks_too():
             return np.full(len(observations), next(calls) // 7 % 4)
 
     agent = CCE(LAKE)
-    agent._policy = Drifting(agent.observation_space, agent.action_space, agent.policy.table)
+    agent.state.returned = Candidate(
+        Drifting(agent.observation_space, agent.action_space, agent.policy.table)
+    )
     assert "the policy differed first" in judged(agent, LAKE, 20).verdict

@@ -130,7 +130,7 @@ def test_a_correction_starts_at_zero_and_waits_for_its_critics():
         return np.clip(0.5 - observation, -1, 1).astype(np.float32)
 
     def corrections(agent, row):
-        seen.append(agent._ready_learner().policy().weights[-1].any())
+        seen.append(agent.learner.policy().weights[-1].any())
 
     seen = []
     agent = SACLagrangian(tank, cost_limit=1, controller=hold, correction=0.3, seed=0, **SMALL)
@@ -152,7 +152,7 @@ def test_a_policy_loaded_under_other_limits_is_not_unlearned(tmp_path):
 
 
 def test_held_noise_correlates_a_rows_actions_and_keeps_their_spread():
-    policy = SACLagrangian(tank(), cost_limit=1, initial_std=0.2, **QUICK)._ready_learner().policy()
+    policy = SACLagrangian(tank(), cost_limit=1, initial_std=0.2, **QUICK).learner.policy()
     rng, rows = np.random.default_rng(0), 20_000
     observations = np.zeros((rows, *policy.observation_space.shape), np.float32)
     held = policy.with_held_noise(0.5, rows, rng)
@@ -166,7 +166,7 @@ def test_held_noise_correlates_a_rows_actions_and_keeps_their_spread():
 def test_a_run_that_seeks_an_outcome_resumes_exactly(tmp_path):
     def save_midway(agent, row):
         if row["iteration"] == 12:
-            assert agent._learner.experience.ending == "outcome"
+            assert agent.learner.experience.ending == "outcome"
             agent.save(tmp_path / "mid.npz")
 
     whole = SACLagrangian(Slope, cost_limit=1, num_envs=3, **QUICK).learn(2000, callback=save_midway)

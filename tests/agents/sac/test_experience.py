@@ -34,7 +34,7 @@ def test_n_step_transitions_stay_within_one_episode(buffer_size):
     limits = {"mean": Mean(100), "chance": Chance(5, 0.5), "tail": CVaR(0.1, 9)}
     settings = {"normalize": False, "learning_starts": 1000, "validation": 0, "num_envs": 3}
     agent = SACLagrangian(Counter, constraints=limits, seed=0, buffer_size=buffer_size, **settings)
-    experience = agent.learn(total_timesteps=400)._ready_learner().experience
+    experience = agent.learn(total_timesteps=400).learner.experience
     assert (len(experience.replay) < experience.replay.added) == (buffer_size == 130)
     (batch,) = experience.batches(1, 500, GAMMA, 3, np.random.default_rng(0))
 
@@ -71,7 +71,7 @@ def test_a_chance_is_of_the_plain_total_beside_a_discounted_mean():
     agent = SACLagrangian(
         Counter, constraints=limits, cost_gamma=0.5, seed=0, learning_starts=1000, validation=0
     )
-    replay = agent.learn(total_timesteps=400)._ready_learner().experience.replay
+    replay = agent.learn(total_timesteps=400).learner.experience.replay
     steps, _ = replay.sample(500, 1, np.random.default_rng(0))
     assert steps.time.max() == 6
     np.testing.assert_allclose(steps.totals, np.stack([4 * (1 - 0.5**steps.time), 2 * steps.time], axis=2))

@@ -62,7 +62,7 @@ class Case:
     def __init__(self, layer_norm):
         rng = np.random.default_rng(1)
         agent = SACLagrangian(dials(left=3, right=4), seed=0, hidden=(8, 8), layer_norm=layer_norm)
-        self.learner = learner = agent._ready_learner()
+        self.learner = learner = agent.learner
         self.activation = "layer_norm_relu" if layer_norm else "relu"
         for network in (learner.actor.network, *learner.critics.networks, *learner.critics.targets):
             network.parameters += rng.normal(0, 0.2, network.parameters.shape).astype(np.float32)

@@ -246,7 +246,7 @@ def test_a_kept_limit_gives_no_warning():
 
 def selected_dial(settings, episodes):
     """Validate snapshots that hold the left dial at these settings, under a limit of 5."""
-    learner = CCE(dials(left=5), seed=0, hidden=[])._learner
+    learner = CCE(dials(left=5), seed=0, hidden=[]).learner
     snapshots = [
         learner.parameterization.policy(np.array([0, 0, np.arctanh(x / 5 - 1), 0])) for x in settings
     ]

@@ -12,6 +12,7 @@ from agents.policies.table import TablePolicy
 from agents.rollouts.problem import state_problem
 from agents.rollouts.sampler import Sampler
 from agents.simulators.envs import EnvFactory
+from agents.training.candidates import Candidate
 from agents.vpg import (
     KL,
     Entropy,
@@ -118,7 +119,8 @@ def with_parameters(policy, vector):
 def finite_differences(value, agent, size):
     """Give the agent random parameters, and differentiate ``value(policy)`` by them."""
     vector = np.random.default_rng(0).normal(0, 0.5, size)
-    agent._policy = policy = with_parameters(agent.policy, vector)
+    policy = with_parameters(agent.policy, vector)
+    agent.state.returned = Candidate(policy)
     ahead, behind = (
         np.array([value(with_parameters(policy, vector + step)) for step in h * np.eye(size)])
         for h in (1e-3, -1e-3)

@@ -97,7 +97,7 @@ def test_a_chance_is_of_the_plain_total_beside_a_discounted_mean():
 def test_a_chance_keeps_episodes_whole_however_soon_the_discounts_fade():
     terms = {"constraints": {"risk": Chance(2, 0.1), "mean": Mean(1)}, "cost_gamma": 0.1}
     agent = VPG(LAKE, utility=Entropy(), gamma=0.1, **terms)
-    assert agent._ready_learner().problem.horizon == 100
+    assert agent.learner.problem.horizon == 100
 
 
 @pytest.mark.slow

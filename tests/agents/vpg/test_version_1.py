@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 def test_a_table_keeps_what_it_has_learned_and_finishes_its_run(name):
     agent = load(FOLDER / f"{name}.npz")
     stored = agent.action_probabilities(np.arange(16))
-    np.testing.assert_allclose(agent._ready_learner().policy().table, stored)
+    np.testing.assert_allclose(agent.learner.policy().table, stored)
     history = list(agent.history)
     agent.resume()
     assert agent.history[: len(history)] == history
@@ -28,7 +28,7 @@ def test_a_network_acts_the_same_and_finishes_on_the_actor_critic(name):
     agent = load(FOLDER / f"{name}.npz")
     space = agent.observation_space
     observations = np.random.default_rng(0).uniform(-1, 1, (20, *space.shape)).astype(np.float32)
-    adopted = agent._ready_learner().policy()
+    adopted = agent.learner.policy()
     np.testing.assert_allclose(adopted.outputs(observations), agent.policy.outputs(observations), atol=1e-6)
     assert agent.num_episodes == 40
     assert 90 <= agent.resume().num_episodes <= 100
