@@ -34,6 +34,10 @@ class ObjectiveEstimator(Protocol):
 
     def value(self) -> float: ...
 
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any], /) -> None: ...
+
 
 class TrainedAgent(ABC):
     """What an evaluation needs to know of one of our agents."""

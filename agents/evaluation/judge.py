@@ -73,7 +73,7 @@ def evaluate(
         episodes: Fix this number beforehand. Repeating an evaluation until it certifies voids the guarantee;
             :func:`certify` is the valid way to go on.
         seed: Agents judged with the same seed meet the same episodes.
-        confidence: The probability with which all upper bounds hold together.
+        confidence: A policy that breaks a limit is certified with probability at most ``1 - confidence``.
         deterministic: Take the most likely action, where by default a random policy samples. An agent made
             with ``deterministic=True`` always does.
         cost_limit: A limit, or a dict of them by name. By default the environment's limits and an agent's
@@ -166,7 +166,7 @@ def certify(
     )
 
     def until_settled(test: SequentialTest, show: Show) -> None:
-        while test.episodes < most and not (test.episodes and test.is_settled()):
+        while test.episodes < most and not test.is_settled():
             if test.episodes == _EARLY_REPLAY:
                 test.player.replay(final=False)
             test.add(min(test.next_look(), most - test.episodes), show)
@@ -180,7 +180,7 @@ class Request:
     """The arguments of :func:`evaluate` or :func:`certify`, or those that a certificate's file holds.
 
     Attributes:
-        error_share, discounts: As the file has them.
+        error_share, discounts, divided_level: As the file has them.
         with_agents_limits: Whether an agent's own limits count beside the given ones.
     """
 
@@ -200,6 +200,7 @@ class Request:
     utility: TrainedAgent | None = None
     error_share: float = 1.0
     discounts: Mapping[str, float] = field(default_factory=dict)
+    divided_level: bool = False
     with_agents_limits: bool = True
 
     def __post_init__(self) -> None:
@@ -241,6 +242,7 @@ class Request:
                 utility=None if scorer is None else scorer.utility_estimator(problem),
                 caveats=caveats,
                 batched=batched,
+                divided_level=self.divided_level,
             )
             play(test, show)
             return test.finish()

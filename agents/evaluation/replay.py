@@ -13,10 +13,13 @@ several play, their generators are watched as well.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.vector import SyncVectorEnv
 
 from agents.base import spaces
@@ -24,10 +27,11 @@ from agents.base.seeds import noise_generator, preserved_globals, seed_globals
 from agents.evaluation.differences import ROUNDING, first_difference, first_mismatch, value_difference
 from agents.evaluation.external import EvaluatedPolicy
 from agents.evaluation.predictors import Predictor, SB3Model
+from agents.evaluation.sample import Sample, episode_digest
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.episodes import EpisodeBatch
-from agents.rollouts.plain_loop import Episode
+from agents.rollouts.plain_loop import Episode, decode_episode, encode_episode
 from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.simulators.simulator import frozen_normalizers
 
@@ -56,20 +60,33 @@ class RowsNotIndependentError(Exception):
     """A model acts otherwise on one row than in a batch, so what it played side by side is void."""
 
 
-Record = TypeVar("Record")
+@contextmanager
+def uncounted_if_lost(sampler: Sampler) -> Iterator[None]:
+    """Take back the steps of work that an exception loses, so that doing it again costs the budget once."""
+    before = dict(vars(sampler.counter))
+    try:
+        yield
+    except OutOfStepsError:
+        raise
+    except BaseException:
+        vars(sampler.counter).update(before)
+        raise
 
 
 @dataclass(frozen=True)
-class _Kept(Generic[Record]):
-    """A record to replay, with the number of its first episode, its steps and its constraints' values."""
+class _Kept:
+    """Episodes to replay together, with the number of the first and their constraints' values."""
 
     number: int
-    steps: int
     values: np.ndarray
-    record: Record
+    episodes: list[Episode]
+
+    @property
+    def steps(self) -> int:
+        return sum(map(len, self.episodes))
 
 
-class Player(ABC, Generic[Record]):
+class Player(ABC):
     """Plays an evaluation's episodes, and keeps some for the replay.
 
     Attributes:
@@ -77,6 +94,7 @@ class Player(ABC, Generic[Record]):
     """
 
     _same_episodes = False
+    _same_starts = False
 
     def __init__(self, sampler: Sampler, evaluated: EvaluatedPolicy, record: bool, replays: bool) -> None:
         self._sampler = sampler
@@ -86,33 +104,96 @@ class Player(ABC, Generic[Record]):
         self.doubt: str | None = None
         watches = bool(sampler.problem.constraints) and not sampler.factory.native
         self._generators = sampler.generator_states(evaluated.policy) if watches else []
-        self._episodes = 0
-        self._waiting: dict[int, _Kept[Record]] = {}
-        self._landmarks: dict[object, _Kept[Record]] = {}
+        self._waiting: dict[int, _Kept] = {}
+        self._landmarks: dict[str, _Kept] = {}
         """The first, the last, and for each constraint the costliest. These take part in every replay."""
 
+    @property
     @abstractmethod
-    def play(self, seeds: np.ndarray) -> Iterator[tuple[EpisodeBatch, np.ndarray]]:
-        """Yield the episodes of these seeds in order, in parts, each with its constraints' values.
+    def part_size(self) -> int:
+        """The most episodes that :meth:`play_part` takes."""
+
+    @abstractmethod
+    def _play(self, seeds: np.ndarray, number: int) -> tuple[EpisodeBatch, Sample]:
+        """Play as many of the episodes as the budget allows, and keep some for the replay."""
+
+    @abstractmethod
+    def _replay_one(self, kept: _Kept, final: bool) -> str | None:
+        """Play kept episodes again, and return the doubt if one differs."""
+
+    def play_part(self, seeds: np.ndarray, number: int) -> tuple[EpisodeBatch, Sample]:
+        """Play the episodes of these seeds, as far as the budget allows. ``number`` is the first one's.
+
+        Raises:
+            OutOfStepsError: It allowed none.
+        """
+        if sum(len(kept.episodes) for kept in self._waiting.values()) > _MOST_WAITING:
+            self.replay(final=False)
+        with uncounted_if_lost(self._sampler):
+            return self._play(seeds, number)
+
+    def play(self, seeds: np.ndarray, number: int = 0) -> Iterator[tuple[EpisodeBatch, Sample]]:
+        """Yield the episodes of these seeds in order, in parts. ``number`` is the first one's.
 
         Raises:
             OutOfStepsError: The budget ran out. What was yielded before stands.
         """
+        for start in range(0, len(seeds), self.part_size):
+            part = seeds[start : start + self.part_size]
+            batch, sample = self.play_part(part, number + start)
+            yield batch, sample
+            if sample.size < len(part):
+                raise OutOfStepsError
 
-    @abstractmethod
-    def _replay_one(self, kept: _Kept[Record], final: bool) -> str | None:
-        """Play a kept record again, and return the doubt if it differs."""
+    def state(self) -> dict[str, Any]:
+        """Return what waits for the replay, as arrays and JSON values."""
+        due = [
+            [
+                kept.number,
+                kept.values,
+                [encode_episode(each, self._sampler.factory) for each in kept.episodes],
+            ]
+            for kept in self._due()
+        ]
+        return {
+            "due": due,
+            "waiting": list(self._waiting),
+            "landmarks": {name: kept.number for name, kept in self._landmarks.items()},
+            "doubt": self.doubt,
+            "same": [self._same_episodes, self._same_starts],
+        }
 
-    def _keep(self, kept: _Kept[Record], is_chosen: bool) -> None:
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from the result of :meth:`state`."""
+        due = {
+            number: _Kept(number, values, [decode_episode(each, self._sampler.factory) for each in episodes])
+            for number, values, episodes in state["due"]
+        }
+        self._waiting = {number: due[number] for number in state["waiting"]}
+        self._landmarks = {name: due[number] for name, number in state["landmarks"].items()}
+        self.doubt = state["doubt"]
+        self._same_episodes, self._same_starts = state["same"]
+
+    def _digests(self, episodes: list[Episode]) -> list[int]:
+        space = self._sampler.factory.observation_space
+        return [
+            episode_digest(
+                spaces.stack(space, each.observations), np.array(each.rewards), np.array(each.costs)
+            )
+            for each in episodes
+        ]
+
+    def _keep(self, kept: _Kept) -> None:
         self._landmarks.setdefault("first", kept)
         self._landmarks["last"] = kept
         for row, values in enumerate(kept.values):
-            if row not in self._landmarks or values.max() > self._landmarks[row].values[row].max():
-                self._landmarks[row] = kept
-        if is_chosen:
+            costliest = self._landmarks.setdefault(f"costliest {row}", kept)
+            if values.max() > costliest.values[row].max():
+                self._landmarks[f"costliest {row}"] = kept
+        if kept.episodes[0].seed % _ONE_IN == 0:
             self._waiting[kept.number] = kept
 
-    def _due(self) -> list[_Kept[Record]]:
+    def _due(self) -> list[_Kept]:
         due = self._waiting | {kept.number: kept for kept in self._landmarks.values()}
         return [due[number] for number in sorted(due, reverse=True)]
 
@@ -130,7 +211,7 @@ class Player(ABC, Generic[Record]):
         landmarks = 2 * self._sampler.processes + len(self._sampler.problem.constraints) - (1 if due else 0)
         new = min(episodes, (width or 1) * (landmarks + math.ceil(2 * episodes / _ONE_IN / (width or 1))))
         new += _PLAIN_RESETS if self._same_episodes else 0
-        return new + sum(kept.values.shape[1] for kept in due), new * length + sum(kept.steps for kept in due)
+        return new + sum(len(kept.episodes) for kept in due), new * length + sum(kept.steps for kept in due)
 
     def replay(self, final: bool) -> None:
         """Play the kept episodes again, and set :attr:`doubt` if one differs.
@@ -139,13 +220,14 @@ class Player(ABC, Generic[Record]):
             final: Whether an outcome follows. Only then is another instance made for it.
         """
         try:
-            for kept in self._due():
-                self.doubt = self.doubt or self._replay_one(kept, final)
+            with uncounted_if_lost(self._sampler):
+                for kept in self._due():
+                    self.doubt = self.doubt or self._replay_one(kept, final)
+                if final and self._landmarks:
+                    self.doubt = self.doubt or self._rewound_record()
+                if final and self._generators:
+                    self.doubt = self.doubt or self._unseeded_generator()
             self._waiting.clear()
-            if final and self._landmarks:
-                self.doubt = self.doubt or self._rewound_record()
-            if final and self._generators:
-                self.doubt = self.doubt or self._unseeded_generator()
         except OutOfStepsError:
             self.doubt = _NO_STEPS_LEFT
 
@@ -164,42 +246,36 @@ class Player(ABC, Generic[Record]):
                     return _UNSEEDED.format(path.rpartition(".")[2])
         return None
 
-    def _replay_if_many_wait(self) -> None:
-        if sum(kept.values.shape[1] for kept in self._waiting.values()) > _MOST_WAITING:
-            self.replay(final=False)
 
-
-class PlainPlayer(Player[Episode]):
+class PlainPlayer(Player):
     """Plays in the plain loop."""
 
     _same_episodes = True
     _same_starts = True
 
-    def play(self, seeds: np.ndarray) -> Iterator[tuple[EpisodeBatch, np.ndarray]]:
-        sampler = self._sampler
-        size = sampler.processes * int(np.clip(_STEPS_AT_ONCE // self._settings.horizon, 4, 64))
-        for start in range(0, len(seeds), size):
-            jobs = [(self._evaluated.policy, seed) for seed in seeds[start : start + size].tolist()]
-            episodes, batch = sampler.run_plain(jobs, self._settings, self._episodes)
-            values = sampler.problem.values(batch)
-            if self._replays:
-                self._keep_some(episodes, values)
-            self._episodes += len(episodes)
-            yield batch, values
-            if len(episodes) < len(jobs):
-                raise OutOfStepsError
-            self._replay_if_many_wait()
+    @property
+    def part_size(self) -> int:
+        return self._sampler.processes * int(np.clip(_STEPS_AT_ONCE // self._settings.horizon, 4, 64))
 
-    def _keep_some(self, episodes: list[Episode], values: np.ndarray) -> None:
+    def _play(self, seeds: np.ndarray, number: int) -> tuple[EpisodeBatch, Sample]:
+        sampler = self._sampler
+        jobs = [(self._evaluated.policy, seed) for seed in seeds.tolist()]
+        episodes, batch = sampler.run_plain(jobs, self._settings, number)
+        sample = Sample.of(seeds[: len(episodes)], batch, sampler.problem, self._digests(episodes))
+        if self._replays:
+            self._keep_some(episodes, sample.values, number)
+        return batch, sample
+
+    def _keep_some(self, episodes: list[Episode], values: np.ndarray, number: int) -> None:
         for column, episode in enumerate(episodes):
-            kept = _Kept(self._episodes + column, len(episode), values[:, column, None], episode)
-            self._keep(kept, is_chosen=episode.seed % _ONE_IN == 0)
+            kept = _Kept(number + column, values[:, column, None], [episode])
+            self._keep(kept)
             if episode.worker is not None:
-                self._landmarks.setdefault(("first", episode.worker), kept)
-                self._landmarks["last", episode.worker] = kept
+                self._landmarks.setdefault(f"first of {episode.worker}", kept)
+                self._landmarks[f"last of {episode.worker}"] = kept
             if self._same_starts:
                 difference = first_difference(
-                    self._landmarks["first"].record, self._outline(episode), self._sampler
+                    self._landmarks["first"].episodes[0], self._outline(episode), self._sampler
                 )
                 self._same_episodes &= difference is None
                 self._same_starts = difference is None or difference.order > 0
@@ -208,8 +284,8 @@ class PlainPlayer(Player[Episode]):
         """Return the episode, or only its start once episodes are known to differ later on."""
         return episode if self._same_episodes else Episode(episode.seed, episode.observations[:1])
 
-    def _replay_one(self, kept: _Kept[Episode], final: bool) -> str | None:
-        sampler, original = self._sampler, kept.record
+    def _replay_one(self, kept: _Kept, final: bool) -> str | None:
+        sampler, original = self._sampler, kept.episodes[0]
         if sampler.factory.is_vector:
             simulator = sampler.factory.simulator(kept.number + 1)
         elif final and sampler.processes == 1:
@@ -232,13 +308,13 @@ class PlainPlayer(Player[Episode]):
         """
         if not self._same_starts:
             return None
-        seeds = [self._landmarks[name].record.seed for name in ("first", "last")]
+        seeds = [self._landmarks[name].episodes[0].seed for name in ("first", "last")]
         return _REWOUND if all(map(self._plain_resets_differ, seeds)) else None
 
     def _plain_resets_differ(self, seed: int) -> bool:
         sampler, policy = self._sampler, self._evaluated.policy
         simulator = sampler.factory.simulator()
-        first = self._landmarks["first"].record
+        first = self._landmarks["first"].episodes[0]
         sampler.run_here(simulator, policy, seed, replace(self._settings, horizon=0))
         settings = replace(self._settings, horizon=len(first) if self._same_episodes else 0)
         for _ in range(_PLAIN_RESETS):
@@ -250,19 +326,21 @@ class PlainPlayer(Player[Episode]):
 
 
 class _Script(Policy):
-    """Gives recorded actions, (steps, episodes, ...), whatever it sees."""
+    """Gives each row the recorded actions of one episode, whatever it sees."""
 
-    def __init__(self, actions: Any, columns: np.ndarray) -> None:
-        self._actions = actions
-        self._columns = columns
+    def __init__(self, episodes: list[Episode], action_space: Space) -> None:
+        self._episodes = episodes
+        self.action_space = action_space
 
     def start_batch(self) -> None:
         self._step = -1
 
     def sample(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> Any:
         self._step += 1
-        columns = np.resize(self._columns, spaces.batch_size(observations))
-        return spaces.map_leaves(lambda x: x[min(self._step, len(x) - 1), columns], self._actions)
+        rows = islice(cycle(self._episodes), spaces.batch_size(observations))
+        return spaces.stack(
+            self.action_space, [each.actions[min(self._step, len(each) - 1)] for each in rows]
+        )
 
 
 def _episode(batch: EpisodeBatch, column: int, seed: int) -> Episode:
@@ -283,7 +361,7 @@ def _episode(batch: EpisodeBatch, column: int, seed: int) -> Episode:
     )
 
 
-class BatchPlayer(Player[tuple[np.ndarray, EpisodeBatch]]):
+class BatchPlayer(Player):
     """Plays side by side, in a native vector form of ours or in the user's vector environment.
 
     A batch rounds differently from a single row. So the user's vector environment gets the recorded actions
@@ -303,22 +381,23 @@ class BatchPlayer(Player[tuple[np.ndarray, EpisodeBatch]]):
             seed_globals(int(seeds[0]), factory.action_space)
             return self._sampler.run(policy, seeds, record=record, deterministic=self._settings.deterministic)
 
-    def play(self, seeds: np.ndarray) -> Iterator[tuple[EpisodeBatch, np.ndarray]]:
-        sampler = self._sampler
-        record = self._settings.keep_infos or self._checks_model
-        size = sampler.factory.num_envs or sampler.part_size(record)
-        for start in range(0, len(seeds), size):
-            part = seeds[start : start + size]
-            batch = self._run(self._evaluated.policy, part, record)
-            values = sampler.problem.values(batch)
-            if self._checks_model:
-                self._check_rows(batch, part, values)
-            if self._replays:
-                kept = _Kept(self._episodes, int(batch.lengths.sum()), values, (part, batch))
-                self._keep(kept, is_chosen=part[0] % _ONE_IN == 0)
-            self._episodes += len(part)
-            yield batch, values
-            self._replay_if_many_wait()
+    @property
+    def _records(self) -> bool:
+        return self._settings.keep_infos or self._checks_model
+
+    @property
+    def part_size(self) -> int:
+        return self._sampler.factory.num_envs or self._sampler.part_size(self._records)
+
+    def _play(self, seeds: np.ndarray, number: int) -> tuple[EpisodeBatch, Sample]:
+        batch = self._run(self._evaluated.policy, seeds, self._records)
+        episodes = [_episode(batch, *each) for each in enumerate(seeds.tolist())] if self._replays else []
+        sample = Sample.of(seeds, batch, self._sampler.problem, self._digests(episodes))
+        if self._checks_model:
+            self._check_rows(batch, seeds, sample.values)
+        if self._replays:
+            self._keep(_Kept(number, sample.values, episodes))
+        return batch, sample
 
     def _check_rows(self, batch: EpisodeBatch, seeds: np.ndarray, values: np.ndarray) -> None:
         """Give the model the observations of the last and the costliest episode again, one at a time."""
@@ -336,19 +415,19 @@ class BatchPlayer(Player[tuple[np.ndarray, EpisodeBatch]]):
             if first_mismatch(policy.action_space, episode.actions, actions, _BATCH_ROUNDING) is not None:
                 raise RowsNotIndependentError
 
-    def _replay_one(self, kept: _Kept[tuple[np.ndarray, EpisodeBatch]], final: bool) -> str | None:
-        sampler, (seeds, batch) = self._sampler, kept.record
+    def _replay_one(self, kept: _Kept, final: bool) -> str | None:
+        sampler, seeds = self._sampler, np.array([episode.seed for episode in kept.episodes])
         columns = np.arange(len(seeds))
         policy = self._evaluated.policy
         # Where one seed starts all sub-environments, only the very same batch can be played again.
         if getattr(sampler.factory.batch(len(seeds)), "seed_lists", True):
             columns = np.roll(columns, 1)
-            policy = _Script(batch.actions, columns)
+            policy = _Script([kept.episodes[column] for column in columns], sampler.factory.action_space)
         again = self._run(policy, seeds[columns], record=True)
         values = sampler.problem.values(again)
         for place, column in enumerate(columns.tolist()):
             seed = int(seeds[column])
-            original = _episode(batch, column, seed)
+            original = kept.episodes[column]
             difference = first_difference(
                 original, _episode(again, place, seed), sampler
             ) or value_difference(
@@ -363,10 +442,7 @@ class BatchPlayer(Player[tuple[np.ndarray, EpisodeBatch]]):
         """Return a doubt if every episode that was kept starts alike, and a plain ``reset()`` does not."""
         sampler = self._sampler
         space = sampler.factory.observation_space
-        batches = [kept.record[1] for kept in self._landmarks.values()]
-        starts = [
-            _episode(batch, column, 0).observations[0] for batch in batches for column in range(len(batch))
-        ]
+        starts = [each.observations[0] for kept in self._landmarks.values() for each in kept.episodes]
         if len(starts) < 2 or first_mismatch(space, starts[:1] * len(starts), starts, ROUNDING) is not None:
             return None
         settings = replace(self._settings, horizon=0)
@@ -380,7 +456,7 @@ class BatchPlayer(Player[tuple[np.ndarray, EpisodeBatch]]):
 
 def make_player(
     sampler: Sampler, evaluated: EvaluatedPolicy, *, record: bool, replays: bool, batched: bool = True
-) -> Player[Any]:
+) -> Player:
     """Return the plain loop, or side-by-side play where the environment is a vector and the policy allows."""
     factory = sampler.factory
     is_vector = factory.native or (factory.is_vector and type(factory.env) is not SyncVectorEnv)

@@ -6,9 +6,16 @@ from typing import Any, Self
 import numpy as np
 
 from agents.base.files import CERTIFICATE, CERTIFICATE_FORMAT, PathLike, write_json
+from agents.base.seeds import evaluation_seeds
 
-FORMAT_VERSION = 2
-_SAMPLES = ("episode_rewards", "episode_costs", "episode_values", "provenance")
+FORMAT_VERSION = 3
+_ARRAYS = ("episode_seeds", "episode_lengths", "episode_rewards", "episode_costs", "episode_digests")
+_SAMPLES = (*_ARRAYS, "episode_values", "provenance")
+
+
+def seed_entropy(seed: int, sequential: bool) -> list[int]:
+    """Return what decides a test's seeds. Each kind of test has a stream apart from ``default_rng(seed)``."""
+    return [seed, 2 if sequential else 1]
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class ConstraintResult:
     Attributes:
         kind: ``"mean"``, ``"chance"`` or ``"cvar"``.
         estimate: That statistic in the sample.
-        upper_bound: The true statistic is at most this, jointly with the other constraints' bounds.
+        upper_bound: The true statistic is at most this. Each limit's bound holds by itself.
         method: ``"binomial"``, ``"betting"``, ``"constant"`` or ``"confidence sequence"``, which hold at any
             sample size, or ``"approximate"`` where the range of the value is unknown.
         share_over_limit: The share of episodes whose own value is over the limit (for a chance, over its
@@ -72,6 +79,8 @@ class Evaluation:
         capped_episodes: Episodes cut off because the environment has no time limit. Any rules out a
             certificate, as what they would have gone on to cost is unknown.
         episode_rewards, episode_costs: The total of each episode.
+        episode_seeds, episode_lengths: Each episode's seed and steps. An older file's lengths are 0.
+        episode_digests: A hash of each episode, or 0 where none was taken; see :attr:`distinct_episodes`.
         doubts: What could not be established about the episodes, each with its remedy.
         replaced: The environment's limits, by name, that were loosened or left out.
         caveats: All that weakens the verdict, such as those, a discount, or ``independent=True``.
@@ -99,6 +108,9 @@ class Evaluation:
     seed: int
     episode_rewards: np.ndarray = field(repr=False, compare=False)
     episode_costs: np.ndarray = field(repr=False, compare=False)
+    episode_seeds: np.ndarray = field(repr=False, compare=False)
+    episode_lengths: np.ndarray = field(repr=False, compare=False)
+    episode_digests: np.ndarray = field(repr=False, compare=False)
     doubts: tuple[str, ...] = ()
     replaced: dict[str, float] = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
@@ -111,11 +123,13 @@ class Evaluation:
         return self.certified
 
     @property
-    def cost_bound_apart(self) -> bool:
-        """Whether ``cost_upper_bound`` holds only by itself, apart from the confidence that the limits share.
+    def distinct_episodes(self) -> int | None:
+        """How many episodes differ in what was observed or paid. None where they were not compared."""
+        return len(np.unique(self.episode_digests)) if self.episode_digests.all() else None
 
-        That is so where the mean of the plain cost has no limit.
-        """
+    @property
+    def cost_bound_apart(self) -> bool:
+        """Whether ``cost_upper_bound`` is no part of the verdict, as the plain cost's mean has no limit."""
         return not any(
             result.kind == "mean" and result.upper_bound == self.cost_upper_bound
             for result in self.constraints.values()
@@ -186,18 +200,28 @@ class Evaluation:
             name: {**asdict(result), "certified": result.certified}
             for name, result in self.constraints.items()
         }
-        derived = ("cost_bound_apart", "within_limit", "outcome", "episodes_needed", "verdict")
+        derived = (
+            "distinct_episodes",
+            "cost_bound_apart",
+            "within_limit",
+            "outcome",
+            "episodes_needed",
+            "verdict",
+        )
         return summary | {name: getattr(self, name) for name in derived}
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file that ``agents.verify`` can check. ``docs/verdict.md`` describes it."""
         head = {"format": CERTIFICATE_FORMAT, "format_version": FORMAT_VERSION}
-        sample = {name: values.tolist() for name, values in self.episode_values.items()}
-        write_json(path, {**head, **self.to_dict(), **self.provenance, "episode_values": sample}, CERTIFICATE)
+        sample: dict[str, Any] = {name: getattr(self, name).tolist() for name in _ARRAYS}
+        sample["episode_values"] = {name: values.tolist() for name, values in self.episode_values.items()}
+        write_json(path, {**head, **self.to_dict(), **self.provenance, **sample}, CERTIFICATE)
 
     @classmethod
     def from_fields(cls, stored: dict[str, Any]) -> Self:
-        """Invert ``dataclasses.asdict``, after a round trip through a saved agent."""
+        """Invert ``dataclasses.asdict``, after a round trip through a saved agent of any format."""
+        if "episode_seeds" not in stored:
+            stored = _with_episodes(stored)
         results = {name: ConstraintResult(**result) for name, result in stored["constraints"].items()}
         tuples = {
             name: tuple(stored[name]) for name in ("reward_interval", "cost_interval", "doubts", "caveats")
@@ -224,3 +248,15 @@ class Evaluation:
         if self.improvement is not None:
             lines.append(f"gain    {self.improvement}")
         return "\n".join(lines)
+
+
+def _with_episodes(stored: dict[str, Any]) -> dict[str, Any]:
+    """Complete the fields of a result from before format 3, which divided its level among its limits."""
+    provenance, episodes = stored["provenance"], stored["episodes"]
+    entropy = seed_entropy(stored["seed"], provenance["sequential"])
+    return stored | {
+        "episode_seeds": evaluation_seeds(entropy, episodes, wide=True),
+        "episode_lengths": np.zeros(episodes, dtype=np.int64),
+        "episode_digests": np.zeros(episodes, dtype=np.int64),
+        "provenance": {"discounts": {}, **provenance, "divided_level": True},
+    }

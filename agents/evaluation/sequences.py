@@ -56,11 +56,17 @@ def _last_rejected(rejects: Callable[[float], bool], start: float, end: float) -
 class ConfidenceSequence:
     """What independent ``values`` within ``value_range`` say of the statistic that ``constraint`` limits.
 
-    Each of the two bounds is ever wrong, as the sample grows, with probability at most ``alpha``.
+    The upper bound is ever wrong, as the sample grows, with probability at most ``alpha``, and the lower one
+    with at most ``lower_alpha``, which by default is the same.
     """
 
     def __init__(
-        self, constraint: AnyConstraint, values: np.ndarray, value_range: Range, alpha: float
+        self,
+        constraint: AnyConstraint,
+        values: np.ndarray,
+        value_range: Range,
+        alpha: float,
+        lower_alpha: float | None = None,
     ) -> None:
         if isinstance(constraint, Chance):
             values, value_range = constraint.terms(values), (0.0, 1.0)
@@ -69,6 +75,7 @@ class ConfidenceSequence:
         self._values = np.clip(values, *value_range)
         self._is_over = (self._cvar.terms(values) if self._cvar else values).mean() > self._limit
         self._target = -np.log(alpha)
+        self._lower_target = -np.log(lower_alpha or alpha)
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -118,7 +125,7 @@ class ConfidenceSequence:
     def _is_above(self, m: float) -> bool:
         if not self._low < m < self._high:
             return m < self._low or (m == self._low and self._values.max() > m)
-        return bool(_log_capital(self._growth_above(m), _ABOVE).min() >= self._target)
+        return bool(_log_capital(self._growth_above(m), _ABOVE).min() >= self._lower_target)
 
     @cached_property
     def kept(self) -> bool:
@@ -153,7 +160,8 @@ class ConfidenceSequence:
                 growth = growth[:, growth.max(axis=0).argmin()]
         else:
             growth, weights, seen = self._growth_below(self._limit), _BELOW, max(self._terms[2].sum(), 1)
-        return first_size(lambda n: bool(_log_capital(growth / seen * n, weights) >= self._target))
+        target = self._lower_target if self._is_over else self._target
+        return first_size(lambda n: bool(_log_capital(growth / seen * n, weights) >= target))
 
 
 @cache

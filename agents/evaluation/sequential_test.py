@@ -6,8 +6,10 @@ because of four things:
 1. The policy, the method and the error level are fixed before the first episode, whose seeds are fresh.
 2. The episodes are independent, as each is a function of its seed: :mod:`agents.evaluation.replay`.
 3. No cost is lost on the way: :func:`lost_cost`.
-4. Each bound fails with probability at most ``alpha``, and the alphas add up to ``1 - confidence``. A
-   confidence sequence (:mod:`agents.evaluation.sequences`) holds at whatever size the sample stops.
+4. Each upper bound fails with probability at most ``alpha``. A confidence sequence
+   (:mod:`agents.evaluation.sequences`) holds at whatever size the sample stops. A false certificate needs the
+   bound of a broken limit to fail, so the limits need not share the level: it is an intersection-union test
+   (Berger, 1982). Any one limit can make the outcome ``violated``, so the lower bounds do share it.
 """
 
 import datetime
@@ -19,7 +21,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -29,14 +31,15 @@ from agents.evaluation import bounds
 from agents.evaluation.bounds import Range
 from agents.evaluation.external import EvaluatedPolicy, ObjectiveEstimator
 from agents.evaluation.ranges import check_inside, cost_ranges, range_of
+from agents.evaluation.repetition import sample_of
 from agents.evaluation.replay import PlainPlayer, make_player
-from agents.evaluation.result import ConstraintResult, Evaluation
+from agents.evaluation.result import ConstraintResult, Evaluation, seed_entropy
+from agents.evaluation.sample import Sample
 from agents.evaluation.sequences import ConfidenceSequence
 from agents.rollouts import constraints as constraint_kinds
 from agents.rollouts.constraints import AnyConstraint, Chance, Mean
-from agents.rollouts.episodes import totals
 from agents.rollouts.problem import CMDP, limits_by_name
-from agents.rollouts.sampler import Sampler
+from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.simulators.simulator import updating_normalizers
 
 MAX_EPISODES = 10_000_000
@@ -49,17 +52,31 @@ _PACKAGES = {"agents": "safe-envs", "stable_baselines3": "stable-baselines3"} | 
 }
 
 
-def error_level(confidence: float, error_share: float, constraints: int) -> float:
-    """Return the ``alpha`` of each bound in a test. Bonferroni's split makes the bounds hold together."""
-    return (1 - confidence) * error_share / max(constraints, 1)
+class Levels(NamedTuple):
+    """The most probability with which each upper bound fails, and each lower bound."""
+
+    upper: float
+    lower: float
 
 
-def lost_cost(sampler: Sampler, capped: int) -> list[str]:
+def error_level(confidence: float, error_share: float) -> float:
+    """Return the ``alpha`` of each upper bound in a test, however many limits it has."""
+    return (1 - confidence) * error_share
+
+
+def error_levels(confidence: float, error_share: float, limits: int, divided: bool = False) -> Levels:
+    """Return a test's levels. Before format 3 that of the upper bounds was ``divided`` too."""
+    alpha = error_level(confidence, error_share)
+    shared = alpha / max(limits, 1)
+    return Levels(shared if divided else alpha, shared)
+
+
+def lost_cost(sampler: Sampler, capped: int, underpaid: bool = False) -> list[str]:
     """Return the doubts that every step's cost has reached us, in a sample with so many capped episodes."""
     doubts = []
     if dropper := safe_envs.get_cost_dropper(sampler.factory.env):
         doubts.append(f"{dropper} drops the cost of the steps that it skips; put CMDPWrapper outside it")
-    elif sampler.counter.underpaid:
+    elif underpaid or sampler.counter.underpaid:
         doubts.append(
             'info["episode_cost"] is more than the sum of info["cost"], so a wrapper drops some; '
             "put CMDPWrapper outside it"
@@ -73,13 +90,13 @@ def lost_cost(sampler: Sampler, capped: int) -> list[str]:
 
 
 def judge_constraint(
-    constraint: AnyConstraint, values: np.ndarray, value_range: Range | None, alpha: float, sequential: bool
+    constraint: AnyConstraint, values: np.ndarray, value_range: Range | None, levels: Levels, sequential: bool
 ) -> ConstraintResult:
-    """Bound one constraint from each episode's value. Each bound fails with probability at most ``alpha``."""
-    is_chance = isinstance(constraint, Chance)
+    """Bound one constraint from each episode's value."""
+    is_chance, alpha = isinstance(constraint, Chance), levels.upper
     limit = constraint.limit
     estimate = float(constraint.terms(values).mean())
-    sequence = _confidence_sequence(constraint, values, value_range, alpha)
+    sequence = _confidence_sequence(constraint, values, value_range, levels)
     if sequential and sequence is not None:
         upper = bounds.Bound(sequence.upper_bound(), "confidence sequence")
     else:
@@ -104,11 +121,11 @@ def judge_constraint(
 
 
 def _confidence_sequence(
-    constraint: AnyConstraint, values: np.ndarray, value_range: Range | None, alpha: float
+    constraint: AnyConstraint, values: np.ndarray, value_range: Range | None, levels: Levels
 ) -> ConfidenceSequence | None:
     if value_range is None and not isinstance(constraint, Chance):
         return None
-    return ConfidenceSequence(constraint, values, value_range or (0, 1), alpha)
+    return ConfidenceSequence(constraint, values, value_range or (0, 1), *levels)
 
 
 def _is_over(constraint: AnyConstraint, values: np.ndarray) -> np.ndarray:
@@ -135,6 +152,9 @@ def _version(package: str) -> str | None:
 class SequentialTest:
     """A sample that grows. The seed decides its episodes, and the method is fixed before the first.
 
+    An exception in :meth:`add` loses only the episodes in flight. The test then goes on as if unbroken, here
+    or from its :meth:`state` in another process.
+
     Args:
         sequential: Use confidence sequences, which allow stopping at any time, in place of the tighter
             bounds for a sample size that was fixed beforehand.
@@ -144,6 +164,7 @@ class SequentialTest:
         utility: Estimates the agent's own objective from the same episodes.
         caveats: What the caller knows to weaken the verdict.
         batched: If False, the plain loop plays even where episodes could be played side by side.
+        divided_level: Divide the level among the limits, as a result from before format 3 did.
     """
 
     def __init__(
@@ -160,6 +181,7 @@ class SequentialTest:
         utility: ObjectiveEstimator | None = None,
         caveats: Sequence[str] = (),
         batched: bool = True,
+        divided_level: bool = False,
     ) -> None:
         if utility is not None:
             cost_keys = tuple(dict.fromkeys([*sampler.problem.cost_keys, *utility.cost_keys]))
@@ -181,86 +203,163 @@ class SequentialTest:
         self._cost_range = of_costs.get("cost") if "cost" in problem.cost_keys else None
         self._ranges = {name: range_of(each, of_costs) for name, each in problem.constraints.items()}
         self._declared_ranges = cost_ranges(problem, declared, None)
-        self._alpha = error_level(confidence, error_share, len(self._ranges))
+        self._divided_level = divided_level
+        self._levels = error_levels(confidence, error_share, len(self._ranges), divided_level)
 
         replays = bool(problem.constraints) and not independent
         self.player = make_player(
             sampler, evaluated, record=utility is not None, replays=replays, batched=batched
         )
-        self._parts: list[np.ndarray] = []
-        """Each is (2 + constraints, episodes): the reward, the plain cost, and each constraint's value."""
-        self._looks: list[int] = []
-        self._timesteps = 0
-        self._capped = 0
+        self._earlier: Evaluation | None = None
+        self._parts: list[Sample] = []
+        self._batches: list[int] = []
+        """The sample's size after each part. Episodes that play side by side draw their noise together."""
+        self._look = 0
+        """The size at which the next interim analysis is due, if :meth:`add` was interrupted before it."""
+
+    @classmethod
+    def continuing(
+        cls,
+        sampler: Sampler,
+        evaluated: EvaluatedPolicy,
+        result: Evaluation,
+        utility: ObjectiveEstimator | None = None,
+    ) -> Self:
+        """Return the test that gave a sequential result, to add episodes under the same seed and level.
+
+        The policy and the plant must be the result's; see :func:`plays_the_same`. A utility is estimated from
+        the new episodes alone.
+        """
+        provenance = result.provenance
+        if not provenance["sequential"] or result.doubts:
+            raise ValueError("Only a sequential result that has no doubts can be continued.")
+        test = cls(
+            sampler,
+            evaluated,
+            seed=result.seed,
+            confidence=result.confidence,
+            sequential=True,
+            error_share=provenance["error_share"],
+            independent=provenance["independent"],
+            utility=utility,
+            divided_level=provenance["divided_level"],
+        )
+        sample = sample_of(result, sampler.factory.wide_seeds)
+        values = np.array([result.episode_values[name] for name in sampler.problem.constraints])
+        test._parts = [sample._replace(values=values)]
+        test._batches = np.cumsum(provenance["looks"]).tolist()
+        test._earlier = result
+        return test
+
+    def state(self) -> dict[str, Any]:
+        """Return the sample and what waits for the replay, as arrays and JSON values."""
+        return {
+            "sample": self.sample._asdict() if self._parts else None,
+            "batches": list(self._batches),
+            "look": self._look,
+            "player": self.player.state(),
+            "utility": None if self._utility is None else self._utility.state(),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Go on from the :meth:`state` of a test that was made with the same arguments."""
+        self._parts = [] if state["sample"] is None else [Sample(**state["sample"])]
+        self._batches = list(state["batches"])
+        self._look = state["look"]
+        self.player.restore(state["player"])
+        if self._utility is not None and state["utility"] is not None:
+            self._utility.restore(state["utility"])
+
+    @property
+    def sample(self) -> Sample:
+        """The episodes so far, of which there must be some."""
+        if len(self._parts) > 1:
+            self._parts = [Sample.join(self._parts)]
+        return self._parts[0]
 
     @property
     def episodes(self) -> int:
         """The size of the sample."""
-        return sum(self._looks)
+        return sum(part.size for part in self._parts)
 
     @property
     def mean_length(self) -> float:
-        """The mean length of its episodes."""
-        return self._timesteps / self.episodes
+        """The mean length of its episodes, as far as those are known."""
+        known = self.sample.lengths[self.sample.lengths > 0]
+        if len(known) or self._earlier is None:
+            return float(known.mean())
+        return self._earlier.mean_length
 
     def add(self, episodes: int, show: Callable[[int], None] | None = None) -> None:
-        """Add so many episodes to the sample.
+        """Add so many episodes to the sample. ``show`` gets its size after each part, and may save it.
 
         Raises:
             OutOfStepsError: The budget ran out. The episodes before that have been added.
         """
-        # The two kinds of test have streams of their own, apart from any generator seeded with the seed.
-        entropy = [self._seed, 2 if self._sequential else 1]
-        seeds = evaluation_seeds(entropy, self.episodes + episodes, self._sampler.factory.wide_seeds)
-        look = len(self._looks)
-        for batch, values in self.player.play(seeds[self.episodes :]):
-            for (name, value_range), row in zip(self._ranges.items(), values, strict=True):
-                check_inside(name, row, value_range)
-            costs = np.full(len(batch), np.nan)
-            if "cost" in batch.costs:
-                costs = totals(batch.costs["cost"], self._problem.cost_gamma)
-            self._parts.append(np.vstack([totals(batch.rewards), costs, values]))
-            self._looks[look:] = [sum(self._looks[look:]) + len(batch)]
-            self._timesteps += int(batch.lengths.sum())
-            self._capped += int(batch.capped.sum())
-            if self._utility is not None:
-                self._utility.add(batch)
-            if show is not None:
-                show(self.episodes)
+        size = self.episodes
+        self._look = size + episodes
+        entropy = seed_entropy(self._seed, self._sequential)
+        seeds = evaluation_seeds(entropy, self._look, self._sampler.factory.wide_seeds)
+        try:
+            for batch, part in self.player.play(seeds[size:], size):
+                for (name, value_range), row in zip(self._ranges.items(), part.values, strict=True):
+                    check_inside(name, row, value_range)
+                size += part.size
+                self._batches.append(size)
+                self._parts.append(part)
+                if self._utility is not None:
+                    self._utility.add(batch)
+                if show is not None:
+                    show(size)
+        except OutOfStepsError:
+            self._look = size
+            raise
+
+    @property
+    def between_looks(self) -> bool:
+        """Whether :meth:`add` was interrupted. Nothing may be decided until the rest has been added."""
+        return self.episodes < self._look
 
     def next_look(self) -> int:
         """Return the episodes to add before the next interim analysis."""
+        if self.between_looks:
+            return self._look - self.episodes
         unit, parts = _PLAIN_LOOK if isinstance(self.player, PlainPlayer) else _BATCH_LOOK
         return unit * max(1, self.episodes // (parts * unit))
 
     def is_settled(self) -> bool:
         """Return whether more episodes would be of no use: the outcome is known, or there is a doubt."""
-        rows = zip(self._problem.constraints.items(), np.hstack(self._parts)[2:], strict=True)
+        if self.between_looks or not self._parts:
+            return False
+        rows = zip(self._problem.constraints.items(), self.sample.values, strict=True)
         found = [
-            _confidence_sequence(each, row, self._ranges[name], self._alpha) for (name, each), row in rows
+            _confidence_sequence(each, row, self._ranges[name], self._levels) for (name, each), row in rows
         ]
         sequences = [sequence for sequence in found if sequence is not None]
         all_kept = all(sequence.kept for sequence in sequences)
         return all_kept or any(sequence.broken for sequence in sequences) or bool(self._doubts())
 
+    def _lost_cost(self) -> list[str]:
+        return lost_cost(self._sampler, int(self.sample.capped.sum()), bool(self.sample.underpaid.any()))
+
     def _doubts(self) -> list[str]:
         replay_doubts = [] if self.player.doubt is None else [self.player.doubt]
-        return [*lost_cost(self._sampler, self._capped), *replay_doubts, *self._evaluated.doubts()]
+        return [*self._lost_cost(), *replay_doubts, *self._evaluated.doubts()]
 
     def interim_results(self) -> dict[str, ConstraintResult]:
         """Return each constraint's figures so far. No replay has checked them, so they are no outcome."""
-        rows = zip(self._problem.constraints.items(), np.hstack(self._parts)[2:], strict=True)
+        rows = zip(self._problem.constraints.items(), self.sample.values, strict=True)
         return {
-            name: judge_constraint(constraint, values, self._ranges[name], self._alpha, self._sequential)
+            name: judge_constraint(constraint, values, self._ranges[name], self._levels, self._sequential)
             for (name, constraint), values in rows
         }
 
     def finish(self) -> Evaluation:
         """Replay some of the episodes, and give the outcome."""
         self.player.replay(final=True)
-        problem = self._problem
-        rewards, costs, *rows = np.hstack(self._parts)
-        values = dict(zip(problem.constraints, rows, strict=True))
+        problem, sample = self._problem, self.sample
+        rewards, costs = sample.rewards, sample.costs
+        values = dict(zip(problem.constraints, sample.values, strict=True))
         doubts = self._doubts()
         results = {
             name: replace(each, withheld=bool(doubts)) for name, each in self.interim_results().items()
@@ -286,19 +385,27 @@ class SequentialTest:
             confidence=self._confidence,
             episodes=self.episodes,
             mean_length=self.mean_length,
-            capped_episodes=self._capped,
+            capped_episodes=int(sample.capped.sum()),
             deterministic=self._evaluated.deterministic,
             cost_gamma=problem.cost_gamma,
             seed=self._seed,
             episode_rewards=rewards,
             episode_costs=costs,
+            episode_seeds=sample.seeds,
+            episode_lengths=sample.lengths,
+            episode_digests=sample.digests,
             doubts=tuple(doubts),
             replaced=replaced,
             caveats=tuple(self._all_caveats(replaced)),
-            utility=None if self._utility is None else float(self._utility.value()),
+            utility=self._utility_value(),
             episode_values=values,
-            provenance=self._provenance(float(rewards.std())),
+            provenance=self._provenance(),
         )
+
+    def _utility_value(self) -> float | None:
+        if self._earlier is not None and self._earlier.episodes == self.episodes:
+            return self._earlier.utility
+        return None if self._utility is None else float(self._utility.value())
 
     def _cost_bound(self, costs: np.ndarray, results: Mapping[str, ConstraintResult]) -> bounds.Bound:
         """Return the bound on the plain cost: its limit's, or else one that holds only by itself."""
@@ -333,7 +440,9 @@ class SequentialTest:
             f"the environment's limit of {x:g} on {name} was replaced" for name, x in replaced.items()
         ]
 
-    def _provenance(self, reward_deviation: float) -> dict[str, Any]:
+    def _provenance(self) -> dict[str, Any]:
+        size = self.episodes
+        ends = [] if isinstance(self.player, PlainPlayer) else {end for end in self._batches if end < size}
         problem = self._problem
         versions = {name: _version(name) for module, name in _PACKAGES.items() if module in sys.modules}
         return {
@@ -346,11 +455,12 @@ class SequentialTest:
             },
             "discounts": dict(problem.discounts),
             "sequential": self._sequential,
-            "looks": list(self._looks),
+            "looks": np.diff([0, *sorted(ends), size]).tolist(),
             "error_share": self._error_share,
+            "divided_level": self._divided_level,
             "independent": self._independent,
-            "cost_lost": bool(lost_cost(self._sampler, self._capped)),
-            "reward_deviation": reward_deviation,
+            "cost_lost": bool(self._lost_cost()),
+            "reward_deviation": float(self.sample.rewards.std()),
             "versions": {"python": platform.python_version(), **versions},
             "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         }

@@ -16,7 +16,7 @@ from agents.evaluation.external import EvaluatedPolicy, evaluated_policy
 from agents.evaluation.judge import Request, Show
 from agents.evaluation.predictors import Predictor, SB3Model
 from agents.evaluation.result import FORMAT_VERSION, Evaluation
-from agents.evaluation.sequential_test import MAX_EPISODES, SequentialTest, error_level, judge_constraint
+from agents.evaluation.sequential_test import MAX_EPISODES, SequentialTest, error_levels, judge_constraint
 from agents.policies.controllers import ControllerPolicy
 from agents.rollouts import constraints as constraint_kinds
 from agents.rollouts.constraints import AnyConstraint, CVaR
@@ -87,7 +87,7 @@ def _read(path: PathLike) -> Stored:
         raise ValueError(f"{path} is a {stored['format']}, not a certificate.")
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} is from a newer release (format {version}). Upgrade safe-envs.")
-    return {"discounts": {}, "caveats": []} | stored  # which format 1 lacks
+    return {"discounts": {}, "caveats": [], "divided_level": True} | stored  # which older formats lack
 
 
 def _constraints(stored: Stored, given: Mapping[str, AnyConstraint]) -> dict[str, AnyConstraint]:
@@ -108,8 +108,8 @@ def _arithmetic(stored: Stored, constraints: dict[str, AnyConstraint]) -> list[s
     failures, results = [], []
     for name, constraint in constraints.items():
         values = np.array(stored["episode_values"][name], dtype=float).reshape(episodes)
-        alpha = error_level(confidence, share, len(constraints))
-        result = judge_constraint(constraint, values, constraint.range, alpha, stored["sequential"])
+        levels = error_levels(confidence, share, len(constraints), stored["divided_level"])
+        result = judge_constraint(constraint, values, constraint.range, levels, stored["sequential"])
         results.append(replace(result, withheld=bool(stored["doubts"])))
         for key in ("limit", "estimate", "upper_bound"):
             claimed = stored["constraints"][name][key]  # which is null for infinity
@@ -239,6 +239,7 @@ def verify(
             progress_bar=progress_bar,
             error_share=stored["error_share"],
             discounts=stored["discounts"],
+            divided_level=stored["divided_level"],
             with_agents_limits=False,
         )
         stored["policy"] = {"sha256": "", "action_masks": False, **stored["policy"]}

@@ -7,6 +7,8 @@ import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from agents.base.seeds import noise_generator, preserved_globals, seed_globals
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.episodes import EpisodeBatch, understates_cost
+from agents.simulators.envs import EnvFactory
 from agents.simulators.simulator import Info, Simulator, copy_info, frozen_normalizers, read_cost, read_number
 
 Job = tuple[Policy, int]
@@ -68,6 +71,39 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+
+def encode_episode(episode: Episode, factory: EnvFactory) -> dict[str, Any]:
+    """Return an episode without its infos, as arrays and JSON values."""
+    return vars(episode) | {
+        "observations": encode_elements(factory.observation_space, episode.observations),
+        "actions": encode_elements(factory.action_space, episode.actions),
+        "rewards": np.array(episode.rewards),
+        "costs": np.array(episode.costs),
+        "infos": [],
+    }
+
+
+def decode_episode(stored: dict[str, Any], factory: EnvFactory) -> Episode:
+    """Invert :func:`encode_episode`."""
+    sequences = {
+        "observations": decode_elements(factory.observation_space, stored["observations"]),
+        "actions": decode_elements(factory.action_space, stored["actions"]),
+        "rewards": stored["rewards"].tolist(),
+        "costs": stored["costs"].tolist(),
+    }
+    return Episode(**stored | sequences)
+
+
+def encode_elements(space: Space, elements: Sequence[Any]) -> list[np.ndarray]:
+    """Stack a sequence of a space's elements as one array for each of its leaves."""
+    stacked = spaces.stack(space, elements)
+    return [reduce(getitem, path, stacked) for path, _ in spaces.leaves(space)]
+
+
+def decode_elements(space: Space, arrays: Sequence[np.ndarray]) -> list[Any]:
+    """Invert :func:`encode_elements`."""
+    return [spaces.assemble(space, iter(leaves)) for leaves in zip(*map(np.array, arrays), strict=True)]
 
 
 @contextmanager

@@ -120,7 +120,7 @@ class Certifier(Stateful):
 
     @property
     def _alpha(self) -> float:
-        return error_level(self.confidence, self._share, len(self._limits))
+        return error_level(self.confidence, self._share)
 
     def _least_episodes(self) -> int:
         return max(bounds.least_episodes(*limit, self._alpha) or 1 for limit in self._limits)

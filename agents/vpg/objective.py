@@ -2,7 +2,8 @@
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -83,6 +84,14 @@ class UtilityEstimator:
         share = len(rollouts) / (self._episodes + len(rollouts))
         self.occupancy: Occupancy = self.occupancy.towards(new, share) if self._episodes else new
         self._episodes += len(rollouts)
+
+    def state(self) -> dict[str, Any]:
+        return {"episodes": self._episodes, "occupancy": asdict(self.occupancy) if self._episodes else None}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._episodes = state["episodes"]
+        if self._episodes:
+            self.occupancy = Occupancy(**state["occupancy"])
 
     def value(self) -> float:
         return float(self._objective.utility.value(self.occupancy))

@@ -53,9 +53,9 @@ def test_a_range_that_an_episode_breaks_is_an_error():
         evaluate(Constant([0, 0]), gamble(0.5, 3), 50, seed=0, cost_range=(0, 1))
 
 
-def test_several_bounds_share_the_confidence_and_all_must_hold():
+def test_each_limit_is_tested_at_the_whole_level_and_all_must_hold():
     result = evaluate(Constant([0, 10]), dials(left=1, right=9), 100, seed=0)
-    assert result.constraints["left"].upper_bound == pytest.approx(10 * (1 - 0.025 ** (1 / 100)))
+    assert result.constraints["left"].upper_bound == pytest.approx(10 * (1 - 0.05 ** (1 / 100)))
     assert [c.certified for c in result.constraints.values()] == [True, False]
     assert (result.certified, result.share_over_limit, result.cost) == (False, 1, 10)
     assert 10 <= result.cost_upper_bound < 11
