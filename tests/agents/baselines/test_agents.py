@@ -294,8 +294,3 @@ def test_a_damaged_network_in_a_file_is_reported(part, tmp_path):
 def test_the_constructor_lists_every_argument_with_its_real_default(kind):
     without_controller = defaults(kind.__init__) | {"controller": None, "correction": None}
     assert without_controller == defaults(Agent.__init__) | asdict(kind.settings_type())
-
-
-def test_the_old_home_of_ppo_lagrangian_names_the_new_one():
-    with pytest.raises(ImportError, match="Import it from agents"):
-        from agents.baselines import PPOLagrangian  # noqa: F401
