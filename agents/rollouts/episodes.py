@@ -63,6 +63,7 @@ class EpisodeBatch:
         raw_actions, actions: (T, N, ...) if recorded; see :class:`Policy`.
         masks: (T, N, logits) if recorded and masks are in use: the actions that were allowed.
         underpaid: (N,) whether its last ``info["episode_cost"]`` was more than the sum of its costs.
+        diverged: (N,) in the plain loop, whether it ended in NaN or an infinity; see :meth:`Sampler.run`.
         infos: If recorded, for each episode its batch's infos and its sub-environment in that batch.
     """
 
@@ -77,6 +78,7 @@ class EpisodeBatch:
     masks: Any = None
     infos: Any = None
     underpaid: Any = None
+    diverged: Any = None
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -21,7 +21,15 @@ from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.episodes import EpisodeBatch, understates_cost
 from agents.simulators.envs import EnvFactory
-from agents.simulators.simulator import Info, Simulator, copy_info, frozen_normalizers, read_cost, read_number
+from agents.simulators.simulator import (
+    Info,
+    NotFiniteError,
+    Simulator,
+    copy_info,
+    frozen_normalizers,
+    read_cost,
+    read_number,
+)
 
 Job = tuple[Policy, int]
 """One episode for the plain loop: a policy of one member, and a seed."""
@@ -37,6 +45,7 @@ class LoopSettings:
         deterministic: Whether the policy takes its most likely action.
         action_masks: Whether the policy gets the environment's masks.
         keep_infos: Whether a copy of each step's ``info`` is kept.
+        may_diverge: Whether NaN or an infinity from a step ends the episode, in place of raising.
     """
 
     horizon: int
@@ -44,6 +53,7 @@ class LoopSettings:
     deterministic: bool = False
     action_masks: bool = False
     keep_infos: bool = False
+    may_diverge: bool = False
 
 
 @dataclass
@@ -56,6 +66,7 @@ class Episode:
         capped: Whether it was cut off, the environment having ended it in neither way.
         stated_cost: Its last ``info["episode_cost"]``, or -inf.
         worker: The number of the worker that played it, or None for the calling process.
+        diverged: Whether its last step returned NaN or an infinity. That step then holds no reward or cost.
     """
 
     seed: int
@@ -68,9 +79,20 @@ class Episode:
     capped: bool = True
     stated_cost: float = -np.inf
     worker: int | None = None
+    diverged: bool = False
 
     def __len__(self) -> int:
         return len(self.rewards)
+
+    def diverge(self, settings: LoopSettings) -> None:
+        """End with the step under way, for which the step before it stands in."""
+        steps = len(self)
+        self.observations[steps + 1 :] = [self.observations[steps]]
+        self.costs[steps:] = [[0.0] * len(settings.cost_keys)]
+        self.rewards.append(0.0)
+        if settings.keep_infos:
+            self.infos.append(self.infos[-1] if self.infos else {})
+        self.terminated, self.capped, self.diverged = True, False, True
 
 
 def encode_episode(episode: Episode, factory: EnvFactory) -> dict[str, Any]:
@@ -150,6 +172,9 @@ def run_episode(
                 episode.terminated, episode.capped = terminated, False
                 break
     except Exception as error:
+        if settings.may_diverge and isinstance(error, NotFiniteError):
+            episode.diverge(settings)
+            return episode
         error.add_note(f"This was at step {len(episode) + 1} of the episode from reset(seed={seed}).")
         raise
     if not episode.capped and "episode_cost" in simulator.info:
@@ -192,5 +217,6 @@ def to_batch(
         rewards=rewards,
         costs=costs,
         underpaid=understates_cost(costs, np.array([episode.stated_cost for episode in episodes])),
+        diverged=np.array([episode.diverged for episode in episodes]),
         **recorded,
     )

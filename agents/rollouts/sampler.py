@@ -154,7 +154,13 @@ class Sampler:
                 factory.plays += 1  # The callback has played on it, so the running episode is lost.
 
     def run(
-        self, policy: Policy, seeds: np.ndarray, *, record: bool = False, deterministic: bool = False
+        self,
+        policy: Policy,
+        seeds: np.ndarray,
+        *,
+        record: bool = False,
+        deterministic: bool = False,
+        may_diverge: bool = False,
     ) -> EpisodeBatch:
         """Have every member of ``policy`` play one episode for each seed, one member after another.
 
@@ -162,6 +168,8 @@ class Sampler:
             seeds: One row for all members, or a row for each.
             record: Keep the observations, actions and infos too.
             deterministic: Take the most likely actions.
+            may_diverge: Mark a controller's episode as ``diverged`` if the environment returns NaN or an
+                infinity, in place of raising. The totals of such an episode mean nothing.
 
         Raises:
             OutOfStepsError: The budget ran out first.
@@ -173,7 +181,7 @@ class Sampler:
             jobs = [
                 (member, seed) for member, row in zip(members, seeds.tolist(), strict=True) for seed in row
             ]
-            settings = self.loop_settings(record, deterministic)
+            settings = replace(self.loop_settings(record, deterministic), may_diverge=may_diverge)
             episodes, batch = self.run_plain(jobs, settings)
             if len(episodes) < len(jobs):
                 raise OutOfStepsError

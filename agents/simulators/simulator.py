@@ -48,14 +48,18 @@ def missing_cost(key: str) -> ValueError:
     )
 
 
-def not_finite(array: np.ndarray, name: str) -> ValueError:
+class NotFiniteError(ValueError):
+    """The environment returned NaN or an infinity."""
+
+
+def not_finite(array: np.ndarray, name: str) -> NotFiniteError:
     """Return the error for one observation, reward or cost that holds NaN or an infinity."""
     place = np.argwhere(~np.isfinite(array))[0].tolist()
     value = array[tuple(place)]
     remedy = "End an episode, with its cost, before the simulation diverges."
     if not np.isnan(value):
         remedy = f"Report a large finite number in its place. {remedy}"
-    return ValueError(
+    return NotFiniteError(
         f"The environment returned {'NaN' if np.isnan(value) else value} as {name}{place or ''}. A cost "
         f"that compares NaN with anything is 0, so no figure from here would be true. {remedy}"
     )
