@@ -16,7 +16,7 @@ from safe_envs.velocity import ROBOTS
 
 _LAKE = ("safe_envs.lake.env:CostlyFrozenLakeEnv", "safe_envs.lake.env:CostlyFrozenLakeVectorEnv")
 _CAR = ("safe_envs.car.env:CarEnv", "safe_envs.car.env:CarVectorEnv")
-_POINT = ("safe_envs.point.env:PointEnv", "safe_envs.point.env:PointVectorEnv")
+_POINT = ("safe_envs.navigation.env:PointEnv", "safe_envs.navigation.env:PointVectorEnv")
 # Gymnasium refuses `make_vec(..., wrappers=...)` for an id with a vector entry point, so these have none.
 _UNREGISTERED_VECTOR_FORMS = {
     "safe_envs.classic:SafeCartPole": "safe_envs._classic_vector:SafeCartPoleVectorEnv",

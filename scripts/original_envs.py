@@ -30,7 +30,7 @@ from agents import evaluate, load
 
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_VENV = ROOT / "build" / "original-venv"
-RECORDING = ROOT / "tests" / "safe_envs" / "point" / "original.json"
+RECORDING = ROOT / "tests" / "safe_envs" / "navigation" / "original.json"
 TASKS = ("PointGoal1-v0", "PointGoal2-v0", "PointCircle1-v0", "PointCircle2-v0")
 INSTALLS = (
     "numpy<2 gymnasium==0.28.1 mujoco==2.3.3 xmltodict pyyaml imageio",

@@ -70,7 +70,7 @@ def test_a_wheel_that_differs_in_an_inlined_function_is_compiled_again(tmp_path)
         assert output.split() == [str(10 + version), str(10 + version), "1", "step"]
 
 
-@pytest.mark.parametrize("name", ["safe_envs.car.core", "safe_envs.lake.rules", "safe_envs.point.core"])
+@pytest.mark.parametrize("name", ["safe_envs.car.core", "safe_envs.lake.rules", "safe_envs.navigation.core"])
 def test_a_kernels_hash_covers_each_function_that_its_module_can_reach(name):
     module = importlib.import_module(name)
     covered = source_files(Path(module.__file__), name)

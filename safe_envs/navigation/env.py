@@ -10,8 +10,8 @@ import numpy as np
 from safe_envs import _checks
 from safe_envs._sim.planar import PlanarEnv
 from safe_envs._sim.vector import SimulatedVectorEnv
-from safe_envs.point import core
-from safe_envs.point.simulator import PointSimulator
+from safe_envs.navigation import core
+from safe_envs.navigation.simulator import PointSimulator
 
 MAX_OBJECTS_OF_A_KIND = 100
 

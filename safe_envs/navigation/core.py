@@ -22,7 +22,7 @@ from safe_envs._sim.jit import Record, compiled, inlined
 from safe_envs._sim.motion import first_bad_action
 from safe_envs._sim.random import uniform
 from safe_envs._sim.state import add_to_totals, clear_totals, report_step
-from safe_envs.point import lidar, robot
+from safe_envs.navigation import lidar, robot
 
 SETTINGS = np.dtype(
     [

@@ -12,7 +12,7 @@ from safe_envs import _checks
 from safe_envs._info import Info
 from safe_envs._sim.planar import PlanarSimulator
 from safe_envs._sim.random import layout_stream
-from safe_envs.point import core, lidar, robot
+from safe_envs.navigation import core, lidar, robot
 
 _FARTHEST = 1e6
 _NO_ROOM = "The reset options leave no room for the rest of the layout: give that too."
@@ -20,7 +20,7 @@ _TRIAL_LAYOUTS, _MOST_TRIES_FOR_EACH = 32, 25
 
 
 class PointSimulator(PlanarSimulator):
-    """Holds the arrays that :mod:`safe_envs.point.core` works on."""
+    """Holds the arrays that :mod:`safe_envs.navigation.core` works on."""
 
     controls = "a thrust and a turn rate for each robot"
 
@@ -106,7 +106,7 @@ class PointSimulator(PlanarSimulator):
         return core.step_all(self.states, actions, max_steps, self._fixed, *self._arrays, *results)
 
     def draw(self, env_index: int, cost_limit: float | None) -> np.ndarray:
-        from safe_envs.point.drawing import draw_point
+        from safe_envs.navigation.drawing import draw_point
 
         lidars = self.observe()[env_index, robot.N_SENSORS :].reshape(-1, lidar.BINS)
         state, trail = self.states[env_index], self.trails[env_index]

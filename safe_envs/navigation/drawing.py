@@ -12,7 +12,7 @@ from safe_envs._draw import canvas as ink
 from safe_envs._draw.canvas import Canvas, Colour, Point, placed
 from safe_envs._draw.plane import TRAIL, View
 from safe_envs._sim.jit import Record
-from safe_envs.point import core, lidar, robot
+from safe_envs.navigation import core, lidar, robot
 
 _VASE, _VASE_TINT = (58, 128, 96), (206, 234, 218)
 _OLD_TRAIL = (206, 199, 230)
@@ -29,7 +29,7 @@ def draw_point(
     trail: Sequence[tuple[float, float, float]],
     cost_limit: float | None,
 ) -> np.ndarray:
-    """Draw one robot of :mod:`safe_envs.point.core`. ``lidars`` has shape ``(lidars, 16)``."""
+    """Draw one robot of :mod:`safe_envs.navigation.core`. ``lidars`` has shape ``(lidars, 16)``."""
     # There are no walls, so the view widens to hold everywhere that the robot has been.
     floor = max(settings["extent"], core.CIRCLE_RADIUS) + 0.45
     half = max(floor, np.abs(np.array(trail)[:, :2]).max() + 0.45)
