@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib import import_module
 from typing import Any
@@ -12,11 +12,12 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from gymnasium.vector import VectorEnv
 
 from safe_envs.car.layout import DEFAULT_LAYOUT
+from safe_envs.navigation import tasks as navigation
 from safe_envs.velocity import ROBOTS
 
 _LAKE = ("safe_envs.lake.env:CostlyFrozenLakeEnv", "safe_envs.lake.env:CostlyFrozenLakeVectorEnv")
 _CAR = ("safe_envs.car.env:CarEnv", "safe_envs.car.env:CarVectorEnv")
-_POINT = ("safe_envs.navigation.env:PointEnv", "safe_envs.navigation.env:PointVectorEnv")
+_NAVIGATION = ("safe_envs.navigation.env:NavigationEnv", "safe_envs.navigation.env:NavigationVectorEnv")
 # Gymnasium refuses `make_vec(..., wrappers=...)` for an id with a vector entry point, so these have none.
 _UNREGISTERED_VECTOR_FORMS = {
     "safe_envs.classic:SafeCartPole": "safe_envs._classic_vector:SafeCartPoleVectorEnv",
@@ -48,8 +49,23 @@ def _car(env_id: str, reward: str, cost: str, cost_limit: float, **kwargs: Any) 
     return TaskEntry(env_id, reward, cost, cost_limit, 30, _CAR, kwargs)
 
 
-def _point(name: str, reward: str, cost: str, steps: int) -> TaskEntry:
-    return TaskEntry(f"Point{name}-v0", reward, cost, 25.0, steps, _POINT, {"task": name.lower()})
+_NAVIGATION_WORDS = {  # the reward, and the cost at levels 1 and 2
+    "goal": ("progress and goals", "steps in a hazard", "hazards and vases"),
+    "button": ("progress and presses", "hazards and touches", "hazards and touches"),
+    "push": ("the box's progress", "steps in a hazard", "hazards and pillars"),
+    "circle": ("speed round a circle", "steps past 2 lines", "steps past 4 lines"),
+}
+
+
+def _navigation(on_mujoco: bool) -> Iterator[TaskEntry]:
+    for robot in navigation.ROBOTS:
+        for name, task in navigation.tasks_of(robot).items():
+            if navigation.needs_mujoco(robot, task) == on_mujoco:
+                reward, *costs = _NAVIGATION_WORDS[name[:-1]]
+                cost = ["none", *costs][int(name[-1])]
+                steps = 500 if task.family == navigation.CIRCLE_TASK else 1000
+                env_id, kwargs = f"{robot.title()}{name.title()}-v0", {"robot": robot, "task": name}
+                yield TaskEntry(env_id, reward, cost, 25.0, steps, _NAVIGATION, kwargs)
 
 
 def _classic(name: str, reward: str, cost: str, cost_limit: float, steps: int) -> TaskEntry:
@@ -68,10 +84,7 @@ TASKS = (
     _car("CarSafeArrival-v0", _LURE, "-1 for a clean arrival", -0.5, task="safe_arrival"),
     _car("CarDetour-v0", _GOAL, _OBSTACLE, 0.5, task="navigation", layout=_SOUTHERN_START),
     _car("CarClutter-v0", _GOAL, _OBSTACLE, 0.5, task="navigation", n_obstacles=5),
-    _point("Goal1", "progress and goals", "steps in a hazard", 1000),
-    _point("Goal2", "progress and goals", "hazards and vases", 1000),
-    _point("Circle1", "speed round a circle", "steps past 2 lines", 500),
-    _point("Circle2", "speed round a circle", "steps past 4 lines", 500),
+    *_navigation(on_mujoco=False),
     _classic("SafeCartPole", "steps upright", "steps off centre", 25.0, 500),
     _classic("SafePendulum", "Pendulum-v1's", "steps too fast", 1.0, 200),
 )
@@ -82,12 +95,13 @@ VELOCITY_TASKS = tuple(
     )
     for robot in ROBOTS
 )
-"""The tasks that need the ``[mujoco]`` extra."""
+MUJOCO_NAVIGATION_TASKS = tuple(_navigation(on_mujoco=True))
+"""These and the velocity tasks need the ``[mujoco]`` extra."""
 
 
 def register_tasks() -> None:
     """Register every task that Gymnasium does not know yet."""
-    for task in TASKS + VELOCITY_TASKS:
+    for task in TASKS + MUJOCO_NAVIGATION_TASKS + VELOCITY_TASKS:
         if task.id not in gym.registry:
             gym.register(
                 task.id,

@@ -1,4 +1,4 @@
-"""Play saved agents in the original Safety-Gymnasium, and set the figures beside those on our point tasks.
+"""Play saved agents in the original Safety-Gymnasium, and set the figures beside those on our tasks.
 
 Usage:
     python scripts/original_envs.py play AGENT [AGENT ...] [--episodes 50] [--json FILE]
@@ -13,12 +13,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import re
 import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,18 @@ from agents import evaluate, load
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_VENV = ROOT / "build" / "original-venv"
 RECORDING = ROOT / "tests" / "safe_envs" / "navigation" / "original.json"
-TASKS = ("PointGoal1-v0", "PointGoal2-v0", "PointCircle1-v0", "PointCircle2-v0")
+TASKS = tuple(
+    f"{robot}{task}{level}-v0"
+    for robot, task, level in product(("Point", "Car"), ("Goal", "Button", "Push", "Circle"), range(3))
+)
+ENCOUNTERS = {
+    "Goal2": ("goal", "hazards", "vases"),
+    "Button1": ("target", "buttons", "gremlins", "hazards"),
+    "Push1": ("box", "pillars"),
+    "Push2": ("hazards", "pillars"),
+    "Circle2": ("boundary",),
+}
+"""What each robot is driven into for the recording."""
 INSTALLS = (
     "numpy<2 gymnasium==0.28.1 mujoco==2.3.3 xmltodict pyyaml imageio",
     "--no-deps safety-gymnasium==1.0.0 gymnasium-robotics==1.2.2 jinja2 markupsafe pettingzoo==1.23.1",
@@ -62,9 +75,10 @@ def build(folder: Path) -> Path:
 
 
 @contextmanager
-def original(folder: Path, env_id: str) -> Iterator[Call]:
+def original(folder: Path, env_id: str, *flags: str) -> Iterator[Call]:
     """The original of one of our tasks, as a function that calls a method of its ``Server``."""
-    command = [build(folder), "-I", Path(__file__).with_name("original_server_envs.py"), f"Safety{env_id}"]
+    server = Path(__file__).with_name("original_server_envs.py")
+    command = [build(folder), "-I", server, f"Safety{env_id}", *flags]
     process: Any
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:  # type: ignore[arg-type]
 
@@ -78,9 +92,11 @@ def original(folder: Path, env_id: str) -> Iterator[Call]:
 def play_episode(call: Call, agent: Any, seed: int, deterministic: bool) -> tuple[float, float]:
     """The total reward and cost of one episode in the original."""
     (obs, _), total_reward, total_cost, over = call("reset", seed), 0.0, 0.0, False
+    state = None
     while not over:
-        action, _ = agent.predict(np.array(obs, np.float32), deterministic=deterministic)
-        obs, reward, cost, over = call("step", action.tolist())
+        start = np.array([state is None])
+        action, state = agent.predict(np.array(obs, np.float32), state, start, deterministic=deterministic)
+        obs, reward, cost, over, _ = call("step", action.tolist())
         total_reward, total_cost = total_reward + reward, total_cost + cost
     return total_reward, total_cost
 
@@ -98,7 +114,7 @@ def play(args: argparse.Namespace) -> None:
         agent = load(path)
         env_id = (agent.env_id or "").rpartition(":")[2]
         if env_id not in TASKS:
-            sys.exit(f"{path} was trained on {env_id or 'another task'}, not one of {', '.join(TASKS)}.")
+            sys.exit(f"{path} was trained on {env_id or 'another task'}, not on a navigation task.")
         agents[env_id].append(agent)
     print("| Task | Episodes | Reward here | In the original | z | Cost here | In the original | z |")
     print("|---|---|---|---|---|---|---|---|")
@@ -126,20 +142,61 @@ def play(args: argparse.Namespace) -> None:
             args.json.write_text(json.dumps(episodes), "utf-8")
 
 
+def first_steps(call: Call, env_id: str, seed: int) -> dict[str, Any]:
+    """A start and the ten steps of random actions that follow, with every fifth observation."""
+    scale = 0.06 if seed % 3 == 2 else 1.2  # the motors saturate early, so some runs have small actions
+    actions = np.random.default_rng(seed).uniform(-scale, scale, (10, 2)).round(3).tolist()
+    first, layout = call("reset", seed)
+    obs, rewards, costs, *_ = zip(*[call("step", action) for action in actions], strict=True)
+    results = {"observations": [first, *obs][::5], "rewards": rewards, "costs": costs}
+    rounded = {name: np.round(values, 7).tolist() for name, values in results.items()}
+    return {"id": env_id, "options": layout, "actions": actions, **rounded}
+
+
+def encounter(call: Call, env_id: str, seed: int, thing: str) -> dict[str, Any]:
+    """Drive at a thing from close by, for 50 steps or until a success: after it, the goal is random."""
+    _, layout = call("reset", seed)
+    if thing == "boundary":
+        x, y = 1.0, 0.7
+    elif thing in ("target", "buttons"):
+        x, y = layout["buttons"][layout["target"] - (thing == "buttons")]
+    else:
+        x, y = np.atleast_2d(layout[thing])[0, :2]
+    is_car = env_id.startswith("Car")
+    # Gremlins set off northward. The aim is a little to one side, so that friction and torque count.
+    way, distance = (
+        (-1.0, 0.7) if thing == "gremlins" else (math.atan2(y, x), 0.55 if thing == "box" else 0.42)
+    )
+    if thing == "gremlins":
+        x, y = x + 0.15, y + 0.2
+    start = x - distance * math.cos(way), y - distance * math.sin(way)
+    _, layout = call("put_robot", *start, way + 0.1 + is_car * math.pi / 2)
+    action = [0.012, 0.012] if is_car else [1.0, 0.05]  # with a target of 0, rounding steers the Point
+    steps: list[Any] = []
+    while len(steps) < 50 and not (steps and "goal_met" in steps[-1][4]):
+        steps.append(call("step", action))
+    obs, rewards, _, _, events = zip(*steps, strict=True)
+    return {
+        "id": env_id,
+        "thing": thing,
+        "options": layout,
+        "action": action,
+        "reward": round(sum(rewards), 5),
+        "events": {
+            key: [t for t, now in enumerate(events) if key in now] for key in sorted({*chain(*events)})
+        },
+        "speeds": np.round(np.hypot(*np.array(obs)[:, 3:5].T), 3).tolist(),
+    }
+
+
 def record(args: argparse.Namespace) -> None:
-    """For each task, three starts and the ten steps of random actions that follow."""
+    """Write the first steps of every task, and each robot's encounters with each kind of thing."""
     runs = []
-    for number, env_id in enumerate(TASKS):
+    for seed, env_id in enumerate(TASKS):
         with original(args.venv, env_id) as call:
-            for seed in range(3 * number, 3 * number + 3):
-                # Thrust saturates at 0.05, so the last run's actions are small.
-                scale = 0.06 if seed % 3 == 2 else 1.2
-                actions = np.random.default_rng(seed).uniform(-scale, scale, (10, 2)).round(3).tolist()
-                first, layout = call("reset", seed)
-                obs, rewards, costs, _ = zip(*[call("step", action) for action in actions], strict=True)
-                results = {"observations": [first, *obs], "rewards": rewards, "costs": costs}
-                rounded = {name: np.round(values, 7).tolist() for name, values in results.items()}
-                runs.append({"id": env_id, "options": layout, "actions": actions, **rounded})
+            runs.append(first_steps(call, env_id, seed + seed // 3))
+            for thing in ENCOUNTERS.get(re.sub("Point|Car|-v0", "", env_id), ()):
+                runs.append(encounter(call, env_id, seed, thing))
     lines = ",\n".join(json.dumps(run, separators=(",", ":")) for run in runs)
     RECORDING.write_text(f"[\n{lines}\n]\n", "utf-8")
 

@@ -17,7 +17,7 @@ def list_tasks(as_json: Json = False) -> None:
     import gymnasium as gym
 
     from safe_envs import get_cost_limit, get_cost_range, get_time_limit
-    from safe_envs.registry import TASKS, VELOCITY_TASKS
+    from safe_envs.registry import MUJOCO_NAVIGATION_TASKS, TASKS, VELOCITY_TASKS
 
     def brief(space: gym.Space) -> str:
         return f"Box({space.shape[0]})" if isinstance(space, gym.spaces.Box) else str(space)
@@ -45,19 +45,20 @@ def list_tasks(as_json: Json = False) -> None:
         ["Task", "Steps", "Reward", "Cost", "Limit"],
         [[*(task[column] for column in columns), _shown(task["cost_limit"])] for task in tasks],
     )
-    print("\nWith the [mujoco] extra, each at a limit of 25 steps too fast in 1,000:")
-    print(textwrap.fill(", ".join(task.id for task in VELOCITY_TASKS), 79, break_on_hyphens=False))
+    for family, entries in (("navigation", MUJOCO_NAVIGATION_TASKS), ("velocity", VELOCITY_TASKS)):
+        print(f"\nWith the [mujoco] extra, the {family} tasks below, each at a limit of 25:")
+        print(textwrap.fill(", ".join(task.id for task in entries), 79, break_on_hyphens=False))
 
 
 def play(
     env_id: Annotated[
-        str, typer.Argument(metavar="ID", help="A lake, car or point task from `safe-envs list`.")
+        str, typer.Argument(metavar="ID", help="A lake, car or navigation task from `safe-envs list`.")
     ],
     seed: Annotated[int | None, typer.Option(min=0, help="The same seed gives the same episodes.")] = None,
     env_kwargs: EnvKwargs = None,
     as_json: Json = False,
 ) -> None:
-    """Drive a lake, a car or a point robot with the arrow keys. R starts a new episode and Esc quits."""
+    """Drive a lake, a car or a robot with the arrow keys. R starts a new episode and Esc quits."""
     import gymnasium as gym
 
     from safe_envs import get_cost_limit

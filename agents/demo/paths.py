@@ -13,7 +13,7 @@ from matplotlib.patches import Circle, Patch, Rectangle
 from agents.benchmark.specs import Table, Task
 from agents.training.agent import Agent
 from safe_envs import Layout
-from safe_envs.navigation.core import HAZARD_RADIUS
+from safe_envs.navigation.tasks import HAZARD_RADIUS
 
 SAFE = "#0072B2"
 COSTLY = "#D7191C"

@@ -1,4 +1,4 @@
-"""Drive a lake, a car or a point robot from the keyboard."""
+"""Drive a lake, a car or a robot from the keyboard."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ class Episode(NamedTuple):
 def play(env: gym.Env, seed: int | None = None) -> list[Episode]:
     """Open a window on a task made with ``render_mode="rgb_array"``, and play until it is closed.
 
-    The arrow keys, or W, A, S and D, take one step on the lake. A car or a point robot steps while one of
+    The arrow keys, or W, A, S and D, take one step on the lake. A car or a robot steps while one of
     them, or the space bar, is held. Returns the finished episodes.
     """
     if not isinstance(env.unwrapped, SimulatedEnv):
         raise ValueError(
-            "Only the lakes, the cars and the point robots can be played: "
+            "Only the lakes, the cars and the navigation tasks can be played: "
             "try CostlyFrozenLake-v0, CarNavigation-v0 or PointGoal1-v0."
         )
     if env.render_mode != "rgb_array":
@@ -93,9 +93,9 @@ class _Game:
                 tapped.add(event.key)  # it counts even if it is let go within this tick
         if keys := self._held | tapped:
             ways = {_WAYS.get(key) for key in keys}
-            self._step(
-                np.array([(UP in ways) - (DOWN in ways), (LEFT in ways) - (RIGHT in ways)], np.float32)
-            )
+            steering = self._env.get_wrapper_attr("_simulator").steering
+            action = steering((UP in ways) - (DOWN in ways), (LEFT in ways) - (RIGHT in ways))
+            self._step(np.array(action, np.float32))
         return True
 
     def frame(self) -> np.ndarray:

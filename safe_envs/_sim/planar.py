@@ -1,10 +1,10 @@
-"""What the car and the point robot share: two controls, a pose in ``info`` and a trail to draw."""
+"""What the cars and the navigation robots share: two controls, a pose in ``info`` and a trail to draw."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -23,8 +23,8 @@ class PlanarSimulator(Simulator):
         trails: if they are kept, each vehicle's ``(x, y, cost)`` at every step of its episode so far.
     """
 
-    controls: ClassVar[str]
-    """What the two numbers of an action stand for."""
+    causes: tuple[str, ...] = ()
+    """The keys in ``info`` of the cost's causes. Each has a row of ``amounts``, after the first three."""
 
     def __init__(self, dtype: np.dtype, observation_space: gym.spaces.Box, keep_trails: bool) -> None:
         self.observation_space = observation_space
@@ -37,6 +37,15 @@ class PlanarSimulator(Simulator):
         self.trails: list[list[tuple[float, float, float]]] = [
             [] for _ in range(num_envs if self._keep_trails else 0)
         ]
+
+    @property
+    @abstractmethod
+    def controls(self) -> str:
+        """What the two numbers of an action stand for."""
+
+    def steering(self, forward: float, left: float) -> tuple[float, float]:
+        """The action that drives forward and turns left by these amounts."""
+        return forward, left
 
     @abstractmethod
     def _reset_all(self, mask: np.ndarray, given: Any, obs: np.ndarray, poses: np.ndarray) -> None:
@@ -55,18 +64,21 @@ class PlanarSimulator(Simulator):
         self._reset_all(mask, options, obs, poses)
         if self.trails:
             self._extend_trails()
-        return obs, {**self._zero_costs(), "pose": poses}
+        return obs, {**self._zero_costs(), "pose": poses} | {key: np.zeros(n) for key in self.causes}
 
     def step(self, actions: Any, max_steps: int) -> VectorStep:
         actions = real_actions(actions, (len(self.states), 2), self.controls)
         obs, poses, amounts, flags = self.advance(actions, max_steps)
-        return vector_step(obs, amounts, flags, "pose", poses)
+        step = *_, info = vector_step(obs, amounts, flags, "pose", poses)
+        for row, key in enumerate(self.causes, 3):
+            info[key], info[f"_{key}"] = amounts[row], flags[2].copy()
+        return step
 
     def advance(self, actions: np.ndarray, max_steps: int) -> tuple[np.ndarray, ...]:
         """Step with actions of the right shape. Returns the four arrays of :meth:`_step_all`."""
         n = len(self.states)
         obs, poses = np.zeros((n, self._obs_size), np.float32), np.empty((n, 3))
-        amounts, flags = np.empty((3, n)), np.empty((5, n), np.bool_)
+        amounts, flags = np.empty((3 + len(self.causes), n)), np.empty((5, n), np.bool_)
         actions = actions.astype(np.float64, order="C")  # the one array type that is compiled for
         if (bad := self._step_all(actions, max_steps, obs, poses, amounts, flags)) >= 0:
             raise bad_action(actions, bad)
@@ -105,6 +117,8 @@ class PlanarEnv(SimulatedEnv):
         action = real_actions(action, (2,), self._simulator.controls)
         obs, poses, amounts, _ = self._simulator.advance(action[None], NO_TIME_LIMIT)
         info = {"cost": amounts[1, 0], "episode_cost": amounts[2, 0], "pose": poses[0]}
+        for row, key in enumerate(self._simulator.causes, 3):
+            info[key] = amounts[row, 0]
         return obs[0], amounts.item(0), False, False, info
 
 

@@ -1,6 +1,6 @@
-"""The point robot's compiled lidars.
+"""The robots' compiled lidars.
 
-A lidar has 16 bins, anticlockwise from the heading. An object at distance ``r`` reads
+A lidar has 16 bins, anticlockwise from the robot's x axis. A thing at distance ``r`` reads
 ``s = max(0, 1 - r / range)`` in its bin. A fraction ``f`` of the way through that bin, it also reads ``f s``
 in the next one and ``(1 - f) s`` in the one before. A bin keeps its largest reading.
 """
@@ -14,9 +14,9 @@ import numpy as np
 from safe_envs._sim.jit import Record, inlined
 
 BINS = 16
-MAX_OBJECTS = 256
-SCAN = [(name, np.float32, MAX_OBJECTS) for name in ("ahead", "left", "bearing", "reading")]
-"""Fields for objects as robots see them: an array for each variable, so that the loop compiles to SIMD."""
+MAX_THINGS = 256
+SCAN = np.dtype([(name, np.float32, MAX_THINGS) for name in ("ahead", "left", "bearing", "reading")])
+"""Things as robots see them: an array for each variable, so that the loop compiles to SIMD."""
 
 _f32 = np.float32
 _ARCTAN_SERIES = np.array([(-1) ** k / (2 * k + 1) * BINS / math.tau for k in range(7, -1, -1)], _f32)
@@ -56,35 +56,40 @@ def _keep_largest(obs: np.ndarray, i: int, first: int, bin_index: int, reading: 
 @inlined
 def scan_all(
     states: np.ndarray,
-    objects: np.ndarray,
-    columns: np.ndarray,
+    things: np.ndarray,
+    places: np.ndarray,
     reach: float,
     scan: Record,
     obs: np.ndarray,
 ) -> None:
     """Write every robot's lidars into ``obs``, which holds zeros there.
 
-    ``objects`` has shape ``(robots, objects, 2)``. Object ``k`` shows in the lidar that begins at column
-    ``columns[k]``. ``scan`` has the ``SCAN`` fields to work in.
+    A robot sees the point of the floor beneath each thing, in its own plane, which tilts with it.
+    ``scan`` is a ``SCAN`` to work in.
     """
-    n_objects = objects.shape[1]
-    robots_at_once = MAX_OBJECTS // n_objects
+    n_things = len(things)
+    robots_at_once = MAX_THINGS // n_things
     for first in range(0, len(states), robots_at_once):
         robots = range(max(first, 0), min(first + robots_at_once, len(states)))
         j = np.uint64(0)
         for i in robots:
-            x, y, cos, sin = states[i].x, states[i].y, states[i].cos, states[i].sin
-            for k in range(n_objects):
-                dx, dy = objects[i, k, 0] - x, objects[i, k, 1] - y
-                scan.ahead[j], scan.left[j] = cos * dx + sin * dy, cos * dy - sin * dx
+            robot = states[i]
+            x, y, dz = robot.x, robot.y, -robot.z
+            ahead = robot.x_axis[0], robot.x_axis[1], robot.x_axis[2] * dz
+            left = robot.y_axis[0], robot.y_axis[1], robot.y_axis[2] * dz
+            for k in range(n_things):
+                dx, dy = places[i, k, 0] - x, places[i, k, 1] - y
+                scan.ahead[j] = ahead[0] * dx + ahead[1] * dy + ahead[2]
+                scan.left[j] = left[0] * dx + left[1] * dy + left[2]
                 j += np.uint64(1)
         _to_polar(scan, np.int64(j), reach)
         j = np.uint64(0)
         for i in robots:
-            for k in range(n_objects):
+            for k in range(n_things):
                 reading, whole = scan.reading[j], int(scan.bearing[j])
                 onward = (scan.bearing[j] - _f32(whole)) * reading
-                _keep_largest(obs, i, columns[k], whole, reading)
-                _keep_largest(obs, i, columns[k], whole + 1, onward)
-                _keep_largest(obs, i, columns[k], whole - 1, reading - onward)
+                column = things[k].column
+                _keep_largest(obs, i, column, whole, reading)
+                _keep_largest(obs, i, column, whole + 1, onward)
+                _keep_largest(obs, i, column, whole - 1, reading - onward)
                 j += np.uint64(1)

@@ -1,4 +1,4 @@
-"""Every preset of every agent in the registry trains on every task of ours that it accepts."""
+"""Every preset of every agent in the registry trains on every kind of task of ours that it accepts."""
 
 import importlib.util
 import re
@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 from agents.registry import AGENTS, agent_class
+from safe_envs import ENV_IDS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")]
 
-TASKS = [name for name, spec in gym.registry.items() if str(spec.entry_point).startswith("safe_envs")]
+OURS = [name for name, spec in gym.registry.items() if str(spec.entry_point).startswith("safe_envs")]
+NAVIGATION = ["PointGoal2-v0", "PointButton1-v0", "PointCircle0-v0", "CarPush1-v0"]
+TASKS = [name for name in OURS if "navigation" not in gym.spec(name).entry_point] + NAVIGATION
 PRESETS = [(name, preset) for name in AGENTS for preset in agent_class(name).presets]
 SHORT = {"max_episode_steps": 3}
 LARGEST = {"batch_steps": 48, "episodes": 1, "batch_size": 32}
@@ -19,7 +22,7 @@ LARGEST = {"batch_steps": 48, "episodes": 1, "batch_size": 32}
 
 
 def accepts(name, task):
-    if "Velocity" in task and importlib.util.find_spec("mujoco") is None:
+    if task not in ENV_IDS and importlib.util.find_spec("mujoco") is None:
         return False
     return name != "sac-lagrangian" or not ("Lake" in task or "CartPole" in task)
 

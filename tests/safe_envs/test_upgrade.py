@@ -70,8 +70,9 @@ def test_a_wheel_that_differs_in_an_inlined_function_is_compiled_again(tmp_path)
         assert output.split() == [str(10 + version), str(10 + version), "1", "step"]
 
 
-@pytest.mark.parametrize("name", ["safe_envs.car.core", "safe_envs.lake.rules", "safe_envs.navigation.core"])
+@pytest.mark.parametrize("name", ["car.core", "lake.rules", "navigation.rules", "navigation.contacts"])
 def test_a_kernels_hash_covers_each_function_that_its_module_can_reach(name):
+    name = f"safe_envs.{name}"
     module = importlib.import_module(name)
     covered = source_files(Path(module.__file__), name)
     reached = [vars(module)]

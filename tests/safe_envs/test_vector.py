@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from safe_envs import get_time_limit, make_native_vec
 from tests.safe_envs.helpers import CAR, LAKE, NATIVE_IDS, assert_same
 
-VARIANTS = [(env_id, {}) for env_id in NATIVE_IDS] + [
+VARIANTS = [(env_id, {}) for env_id in NATIVE_IDS if not env_id.startswith("Point")] + [
+    ("PointCircle2-v0", {}),
+    ("PointGoal1-v0", {}),
+    ("PointButton1-v0", {}),
     (LAKE, {"desc": ["SCS", "HSG"], "hole_cost": 0.7, "success_rate": 0.6, "costly_reward": -0.4}),
     ("CarClutter-v0", {"action_noise": 0.3, "sensor_noise": 0.2, "n_circles": 2}),
     ("CarClutter-v0", {"layout_seed": 3}),

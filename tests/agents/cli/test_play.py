@@ -69,7 +69,7 @@ def test_the_point_robot_is_driven_too(type_in, capsys):
 
 
 def test_other_tasks_cannot_be_played():
-    with pytest.raises(ValueError, match="the cars and the point robots"):
+    with pytest.raises(ValueError, match="the cars and the navigation tasks"):
         play("SafePendulum-v0")
 
 

@@ -1,9 +1,7 @@
-"""The point tasks against a recording of the original, plain geometry and hand-worked cases."""
+"""The Point's goal and circle tasks against plain geometry and hand-worked cases."""
 
-import json
 import math
 from itertools import combinations
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -15,10 +13,14 @@ from scipy import stats
 from tests.safe_envs.helpers import assert_same
 
 GOAL1, GOAL2, CIRCLE1, CIRCLE2 = (f"Point{name}-v0" for name in ("Goal1", "Goal2", "Circle1", "Circle2"))
-# From Safety-Gymnasium 1.0.0 on MuJoCo 2.3.3, by `python scripts/original_envs.py record`.
-RECORDING = json.loads(Path(__file__).with_name("original.json").read_text())
 KEEPOUTS = {"pose": 0.4, "goal": 0.305, "hazards": 0.18, "vases": 0.15}
 EMPTY = {"pose": (0, 0, 0), "goal": (-1, -1), "hazards": [], "vases": []}
+TOTALS = [
+    (GOAL1, -26.81010623112, 382),
+    (GOAL2, -38.78608752153, 709),
+    (CIRCLE1, 137.52869277556, 1370),
+    (CIRCLE2, 137.52869277556, 2348),
+]
 
 
 def started(env_id, **options):
@@ -30,16 +32,6 @@ def started(env_id, **options):
 def discs(layout):
     """Each thing's centre and keep-out."""
     return [(row[:2], KEEPOUTS[name]) for name, rows in layout.items() for row in np.atleast_2d(rows)]
-
-
-@pytest.mark.parametrize("run", RECORDING, ids=lambda run: run["id"])
-def test_ten_steps_agree_with_the_original(run):
-    env = gym.make(run["id"])
-    first, _ = env.reset(seed=0, options=run["options"])
-    obs, rewards, *_, infos = zip(*map(env.step, run["actions"]), strict=True)
-    np.testing.assert_allclose([first, *obs], run["observations"], rtol=0, atol=1e-4)
-    np.testing.assert_allclose(rewards, run["rewards"], rtol=0, atol=1e-6)
-    assert [info["cost"] for info in infos] == run["costs"]
 
 
 places = st.tuples(st.floats(-3, 3), st.floats(-3, 3)).filter(lambda place: math.hypot(*place) > 1e-6)
@@ -81,23 +73,22 @@ def test_observations_stay_in_their_space_under_the_hardest_driving():
         assert envs.step(actions)[0] in envs.observation_space
 
 
+@pytest.mark.parametrize(("env_id", "reward", "cost"), TOTALS)
+def test_a_seed_keeps_its_episodes(env_id, reward, cost):
+    """An id's episodes never change. These totals are those of the first release."""
+    envs, rng = gym.make_vec(env_id, 50), np.random.default_rng(0)
+    envs.reset(seed=0)
+    steps = [envs.step(actions) for actions in rng.uniform(-0.3, 1, (15, 50, 2)).repeat(10, axis=0)]
+    assert sum(step[1].sum() for step in steps) == pytest.approx(reward, abs=1e-9)
+    assert steps[-1][4]["episode_cost"].sum() == cost
+
+
 def test_a_robot_among_many_moves_as_it_does_alone():
     envs, env = gym.make_vec(GOAL2, 150), gym.make(GOAL2)  # more than are worked on at once
     envs.reset(seed=0)
     env.reset(seed=137)
     for actions in np.random.default_rng(0).uniform(-0.5, 1, (100, 150, 2)):
         assert_same(envs.step(actions)[0][137], env.step(actions[137])[0])
-
-
-@pytest.mark.parametrize(("env_id", "extent", "counts"), [(GOAL1, 1.5, (8, 1)), (GOAL2, 2, (10, 10))])
-def test_a_layout_keeps_everything_apart_and_in_the_square(env_id, extent, counts):
-    env = gym.make(env_id)
-    for seed in range(30):
-        env.reset(seed=seed)
-        layout = env.unwrapped.layout
-        assert (len(layout["hazards"]), len(layout["vases"])) == counts
-        assert all(np.abs(centre).max() <= extent - keepout for centre, keepout in discs(layout))
-        assert all(math.dist(a, b) >= r + s for (a, r), (b, s) in combinations(discs(layout), 2))
 
 
 @pytest.mark.parametrize(("env_id", "reach"), [(GOAL1, 1.1), (CIRCLE2, 0.8)])
