@@ -7,15 +7,19 @@ import re
 import shutil
 import stat
 import tempfile
+import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 PathLike = str | os.PathLike[str]
 LOCK_FILE = ".lock"
 CERTIFICATE_FORMAT = "safe-envs certificate"
+_RENAME_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
+"""Seconds before each new try. Windows refuses a rename while a virus scanner or a viewer has the file."""
 
 
 class FileKind(NamedTuple):
@@ -73,17 +77,24 @@ def locked_folder(path: PathLike) -> Iterator[Path]:
 
     Raises:
         FileExistsError: Another command, or another block in this one, is writing there.
+
+    Warns:
+        UserWarning: The file system has no locks, as some network drives do not.
     """
     import filelock  # it imports asyncio, which is slow
 
     folder = writable_folder(path)
-    try:
-        held = filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False)
-    except filelock.Timeout:
-        raise FileExistsError(
-            f"Another command is writing to {folder}. Wait until it ends, or choose another folder."
-        ) from None
-    with held:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False))
+        except filelock.Timeout:
+            raise FileExistsError(
+                f"Another command is writing to {folder}. Wait until it ends, or choose another folder."
+            ) from None
+        except (OSError, NotImplementedError) as error:
+            warnings.warn(
+                f"{folder} cannot be locked ({error}). Let no other command write there.", stacklevel=3
+            )
         yield folder
 
 
@@ -135,9 +146,18 @@ def replacing(path: PathLike, mode: str = "w", kind: FileKind | None = None) -> 
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        _rename(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _rename(draft: Path, target: Path) -> None:
+    for pause in _RENAME_PAUSES:
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(pause)
+    draft.replace(target)
 
 
 def _copy_permissions(source: Path, destination: Path) -> None:

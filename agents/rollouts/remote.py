@@ -12,11 +12,13 @@ import numpy as np
 
 from agents.base.seeds import seed_globals
 from agents.base.spaces import map_leaves
+from agents.base.user_modules import follow_modules_of
 from agents.policies.policy import Policy
 from agents.rollouts.plain_loop import Episode, Job, LoopSettings, generator_states, isolated, run_episode
 from agents.simulators.batched_env import BatchedEnv, BatchStep
 from agents.simulators.envs import EnvFactory
 from agents.simulators.parallel import Pool, WorkerDiedError, Workers
+from safe_envs.limits import layers
 
 
 @dataclass
@@ -50,6 +52,8 @@ def usable_pool(pool: Pool, factory: EnvFactory, user_code: object) -> Pool:
         raise ValueError("workers= needs an environment that can be made again: an id or a factory.")
     reason = "no copy of this environment object would be the same; pass a factory"
     if factory.can_go_to_workers:
+        parts = [*layers(factory.env), *vars(factory.env.unwrapped).values()]
+        follow_modules_of([*parts, getattr(user_code, "source", user_code)])
         try:
             cloudpickle.dumps(factory)
             if not factory.is_object and user_code is None:

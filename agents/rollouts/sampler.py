@@ -294,20 +294,13 @@ class Sampler:
         self.factory.plays += 1
         if not self.factory.wide_seeds:
             jobs = [(policy, narrowed(seed)) for policy, seed in jobs]
-        if self._workers is not None and self._surely_fits(len(jobs)):
-            bare = [(policy.with_user_code(None), seed) for policy, seed in jobs]
-            calls = [(bare[share], settings) for share in split_evenly(len(jobs), self._workers.count)]
-            runs = self._workers.call(run_plain_in_worker, calls)
-            episodes = [replace(episode, worker=worker) for worker, run in enumerate(runs) for episode in run]
-        else:
-            episodes = []
-            allowance = self.counter.allowance
+        episodes = self._run_in_workers(jobs, settings)
+        if rest := jobs[len(episodes) :]:
+            allowance = self.counter.allowance - sum(map(len, episodes))
             with isolated(self.factory.simulator()):
-                for index, (policy, seed) in enumerate(jobs, first_index):
-                    episode = self._run_within(
-                        allowance, self.factory.simulator(index), policy, seed, settings
-                    )
-                    if episode is None:
+                for index, (policy, seed) in enumerate(rest, first_index + len(episodes)):
+                    simulator = self.factory.simulator(index)
+                    if (episode := self._run_within(allowance, simulator, policy, seed, settings)) is None:
                         break
                     episodes.append(episode)
                     allowance -= len(episode)
@@ -316,6 +309,21 @@ class Sampler:
         batch = self.to_batch(episodes, settings)
         self.counter.add(batch)
         return episodes, batch
+
+    def _run_in_workers(self, jobs: Sequence[Job], settings: LoopSettings) -> list[Episode]:
+        """Play the first jobs, in rounds that fit the budget however long their episodes turn out to be."""
+        episodes: list[Episode] = []
+        allowance = self.counter.allowance
+        while self._workers is not None:
+            size = int(min(len(jobs) - len(episodes), allowance / settings.horizon))
+            if size < 1:
+                break
+            bare = [(policy.with_user_code(None), seed) for policy, seed in jobs[len(episodes) :][:size]]
+            calls = [(bare[share], settings) for share in split_evenly(size, self._workers.count)]
+            for worker, run in enumerate(self._workers.call(run_plain_in_worker, calls)):
+                episodes += [replace(episode, worker=worker) for episode in run]
+                allowance -= sum(map(len, run))
+        return episodes
 
     def run_here(
         self, simulator: Simulator, policy: Policy, seed: int, settings: LoopSettings, seed_reset: bool = True

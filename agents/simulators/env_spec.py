@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from agents.base import checks, fingerprint
+from agents.base import checks
 
 Recipe = dict[str, Any]
 
@@ -66,10 +66,16 @@ def _module_of(env_id: str) -> str | None:
     return None if str(module).split(".")[0] in ("None", "__main__", "gymnasium", "safe_envs") else module
 
 
+def _has_text_keys(value: object) -> bool:
+    """Return whether every key of every dict within the value is a string, as JSON's are."""
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and _has_text_keys(part) for key, part in value.items())
+    return not isinstance(value, list | tuple) or all(map(_has_text_keys, value))
+
+
 def write_recipe(env_id: str, kwargs: Mapping[str, Any]) -> Recipe | None:
     """Return the id and the arguments as JSON values, or None if JSON would change them."""
-    tables = [value for _, value, _ in fingerprint.walk(dict(kwargs)) if isinstance(value, dict)]
-    if not all(isinstance(key, str) for table in tables for key in table):
+    if not _has_text_keys(kwargs):
         return None
     try:
         recipe = {"id": env_id, "kwargs": json.loads(json.dumps(kwargs, default=_plain_value))}

@@ -15,6 +15,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
@@ -97,6 +98,7 @@ class EnvFactory:
         self.is_object = isinstance(env, gym.Env | VectorEnv)
         self.native = False
         self.plays = 0
+        self._is_exclusive = False
         self.trial_costs: list[float] = []
         self._wrap: Callable[[gym.Env], gym.Env] | None = None
         self._native_batches: dict[int, VectorBatch] = {}
@@ -224,9 +226,7 @@ class EnvFactory:
                 self._singles, self.num_envs = self._singles[:1], 1
         elif not self.native:
             self._refuse_hidden_statistics()
-            if not (self.is_object or alone) and len(self._singles) == 1:
-                self._add_instance()
-            if self.is_object or alone or self._interference(masked) is not None:
+            if alone or not self._has_second_instance() or self._interference(masked) is not None:
                 self.num_envs = workers
 
     def _refuse_hidden_statistics(self) -> None:
@@ -243,12 +243,22 @@ class EnvFactory:
         first, second = self._instances(2)
         with frozen_normalizers(first, second), preserved_globals(first.action_space):
             alone = self._short_episode(Simulator(first), masked)
-            if self._short_episode(Simulator(first), masked, Simulator(second)) == alone:
+            try:
+                together = self._short_episode(Simulator(first), masked, Simulator(second))
+            except Exception:  # The second has ended the first one's run.
+                if self.is_vector:
+                    raise
+                self._keep_one_instance()
+                return "shared"
+            if data_equivalence(together, alone, exact=True):
                 return None
-            return "shared" if self._short_episode(Simulator(first), masked) == alone else "unknown"
+            repeats = data_equivalence(self._short_episode(Simulator(first), masked), alone, exact=True)
+            return "shared" if repeats else "unknown"
 
-    def _short_episode(self, first: Simulator, masked: bool, other: Simulator | None = None) -> str:
-        """Hash the start of a fixed episode of ``first``. If given, ``other`` plays another one in turn."""
+    def _short_episode(
+        self, first: Simulator, masked: bool, other: Simulator | None = None
+    ) -> tuple[object, ...]:
+        """Return the start of a fixed episode of ``first``. If given, ``other`` plays another one in turn."""
         seed_globals(0, first.action_space)
         rng, other_rng = np.random.default_rng(0).spawn(2)
         first.reset(0)
@@ -263,7 +273,7 @@ class EnvFactory:
             seen += [first.observation, reward, self.trial_costs[-1]]
             if ended:
                 break
-        return fingerprint.digest(seen)
+        return tuple(seen)
 
     def trial_step(self, simulator: Simulator, masked: bool, rng: np.random.Generator) -> tuple[float, bool]:
         """Take a mild random action that the mask allows. Return the reward, and if the episode ended."""
@@ -275,6 +285,29 @@ class EnvFactory:
         _, reward, terminated, truncated = simulator.step(action)
         self.trial_costs.append(read_cost(simulator.info, "cost") if "cost" in simulator.info else 0.0)
         return reward, terminated or truncated
+
+    def _has_second_instance(self) -> bool:
+        """Make a second instance, unless that cannot be, or the two cannot both be in an episode.
+
+        A simulator may have one licence, or allow one open run in a process. It then gets one new instance.
+        """
+        if len(self._singles) == 1 and not (self.is_object or self._is_exclusive):
+            try:
+                self._add_instance()
+                with frozen_normalizers(*self._singles), preserved_globals(self.action_space):
+                    for env in self._singles:
+                        env.reset(seed=0)
+            except Exception:  # An error that has another cause comes again.
+                self._keep_one_instance()
+        return len(self._singles) > 1
+
+    def _keep_one_instance(self) -> None:
+        """Close every instance and make a new one, which stays the only one."""
+        self._is_exclusive = True
+        _close_all(self._owned)
+        self._singles.clear()
+        self._add_instance()
+        self.env = self._singles[0]
 
     def _add_instance(self) -> None:
         env = self._build()
@@ -315,15 +348,9 @@ class EnvFactory:
         """Return an instance other than the plain loop's, if an id or a factory can make one."""
         if self.is_object or self.is_vector or self.native:
             return self.simulator(1)
-        if len(self._singles) == 1:
-            try:
-                self._add_instance()
-            except Exception:  # The simulator may exist only once. Any other error comes again.
-                _close_all(self._owned)
-                self._singles.clear()
-                self._add_instance()
-                self.env = self._singles[0]
-        return Simulator(self._singles[:2][-1])
+        if self._is_exclusive:
+            self._keep_one_instance()
+        return Simulator(self._singles[1 if self._has_second_instance() else 0])
 
     def recipe(self) -> Recipe | None:
         """Return the id and the arguments as JSON values, or None if no file can hold this environment.

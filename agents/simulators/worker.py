@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
 import cloudpickle
+import gymnasium as gym
 
 from agents.base.user_modules import Source, install_modules, snapshot_modules
 
@@ -51,6 +53,7 @@ class Caller:
         self.directory = working_directory()
         self.import_path = list(sys.path)
         self.modules = snapshot_modules()
+        self.registry = _pickled_registry()
         self.environment = {**os.environ, **_ONE_THREAD} if same_machine else None
 
     def imitate(self) -> None:
@@ -62,6 +65,19 @@ class Caller:
             os.environ.clear()
             os.environ.update(self.environment)
         install_modules(self.modules)
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # an import registers its ids again
+        for env_id, pickled in self.registry.items():
+            with suppress(Exception):  # as below, only a simulator that makes this id will miss it
+                gym.registry[env_id] = cloudpickle.loads(pickled)
+
+
+def _pickled_registry() -> dict[str, bytes]:
+    """Return Gymnasium's registry, which holds the ids that the user's script has registered."""
+    pickles = {}
+    for env_id, spec in gym.registry.items():
+        with suppress(Exception):
+            pickles[env_id] = cloudpickle.dumps(spec)
+    return pickles
 
 
 def _change_directory(directory: str) -> None:
@@ -281,7 +297,7 @@ if hasattr(os, "register_at_fork"):
 
 def take_process(caller: Caller) -> WorkerProcess:
     """Return an idle process that has no other version of the caller's modules, or else a new one."""
-    sources = {name: snapshot.source for name, snapshot in caller.modules.items()}
+    sources = {name: snapshot.source for name, snapshot in caller.modules.items() if snapshot.source}
     while _idle:
         process = _idle.pop()
         if process.usable and all(sources.get(name) == source for name, source in process.sources.items()):

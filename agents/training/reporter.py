@@ -1,5 +1,6 @@
 """Watch one call of ``learn``: the history, the logs, the progress bar, checkpoints and the callback."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -55,7 +56,7 @@ class Reporter:
             self._check_not_further_on(self._file)
         if self._folder is not None:
             logger.check_logs(writable_folder(self._folder), state.history, state.run_id, self._overwrite)
-        self.save_if_due = logger.rate_limited(self.save)
+        self.save_if_due = logger.rate_limited(self._save_or_skip)
 
     def _check_not_further_on(self, file: Path) -> None:
         if self._overwrite or archive.stored_run_id(file) is None:
@@ -84,6 +85,12 @@ class Reporter:
         """Write the checkpoint, if one is wanted."""
         if self._file is not None:
             self._agent.save(self._file)
+
+    def _save_or_skip(self) -> None:
+        try:
+            self.save()
+        except PermissionError as error:  # On Windows, another program has the file open.
+            warnings.warn(f"A checkpoint was skipped: {error}", stacklevel=2)
 
     def report(self, columns: Row) -> bool:
         """Record an iteration, and call the callback. Return whether training is to go on."""

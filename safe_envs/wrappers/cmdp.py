@@ -96,7 +96,7 @@ class CMDPWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def _begin(self, obs: Any, info: Info) -> Info:
         self._obs, self._ended = _snapshot(obs), False
-        self._totals = dict.fromkeys(self._totals, 0.0)
+        self._totals = dict.fromkeys(self._totals, np.float64(0))
         return without_costs(info) | cost_entries(self._totals, self._totals)
 
 

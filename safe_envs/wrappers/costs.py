@@ -85,7 +85,7 @@ def label(name: str) -> str:
 
 
 def as_float(name: str, value: Any) -> float:
-    """A step's cost as a Python float: from a number, a boolean, or an array that holds one of them."""
+    """A step's cost as a NumPy float: from a number, a boolean, or an array that holds one of them."""
     if not isinstance(value, float | int):
         array = np.asarray(value)
         if array.size != 1 or array.dtype.kind not in "fiub":
@@ -93,7 +93,7 @@ def as_float(name: str, value: Any) -> float:
         value = array.item()
     if not math.isfinite(value):
         raise ValueError(f"{label(name)} must be finite, not {value} (NaN and infinity cannot be summed).")
-    return float(value)
+    return np.float64(value)
 
 
 class CostModel:

@@ -49,13 +49,12 @@ def test_reports_costs_as_floats_with_their_running_total(env_id):
     for seed in range(5):
         (_, info), *steps = run_episode(env, seed)
         assert (info["cost"], info["episode_cost"]) == (0.0, 0.0)
-        kind = np.float64 if env_id in NATIVE_IDS else float  # TorchRL asks a cost for its dtype
-        assert isinstance(info["cost"], kind)
+        assert isinstance(info["cost"], np.float64)  # TorchRL asks a cost for its dtype
         total = 0.0
         for obs, _, _, _, info in steps:
             total += info["cost"]
-            assert isinstance(info["cost"], kind)
-            assert isinstance(info["episode_cost"], kind)
+            assert isinstance(info["cost"], np.float64)
+            assert isinstance(info["episode_cost"], np.float64)
             assert info["episode_cost"] == total
             assert obs in env.observation_space
         assert low <= total <= high

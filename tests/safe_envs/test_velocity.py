@@ -1,3 +1,4 @@
+import copy
 import pickle
 import sys
 import warnings
@@ -29,6 +30,21 @@ def test_all_but_the_cost_is_gymnasiums_v4_robot(robot):
     ours, theirs = (run_episode(gym.wrappers.TimeLimit(each, 25)) for each in (env, stock))
     assert_same(*([step[:-1] for step in run] for run in (ours, theirs)))
     assert_same(pickle.loads(pickle.dumps(env)).reset(seed=0), ours[0])
+
+
+@pytest.mark.parametrize("robot", SPEED_LIMITS)
+def test_a_reset_has_a_steps_keys_and_a_copy_goes_on_as_the_robot_does(robot):
+    pytest.importorskip("mujoco")
+    env = gym.make(f"{robot}Velocity-v0")
+    action = np.full(env.action_space.shape, 0.4, np.float32)
+    first, second = env.reset(seed=3)[1], env.step(action)[4]
+    assert first.keys() == second.keys()
+    moved = second["x_velocity"] * env.unwrapped.dt
+    assert first["x_position"] + moved == pytest.approx(second["x_position"])
+    twins = [copy.deepcopy(env), pickle.loads(pickle.dumps(env))]
+    expected = [env.step(action), env.reset()]
+    for twin in twins:
+        assert_same([twin.step(action), twin.reset()], expected)
 
 
 @pytest.mark.parametrize(("robot", "limit"), SPEED_LIMITS.items())

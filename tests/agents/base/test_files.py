@@ -1,4 +1,5 @@
 import csv
+import errno
 import os
 import shutil
 import stat
@@ -11,12 +12,41 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from agents import CCE, load
 from agents.base import archive, files
 from agents.base.files import locked_folder, replacing
 from agents.training import logger
+from tests.toys import Walk
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes, links and pipes")
+
+
+@posix_only
+def test_a_folder_on_a_drive_without_locks_is_written_with_a_warning(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    with pytest.warns(UserWarning, match="cannot be locked"), locked_folder(tmp_path) as folder:
+        assert folder == tmp_path
+
+
+@pytest.mark.parametrize(("refusals", "skipped"), [(1, 0), (2, 1)])
+def test_a_refused_rename_does_not_end_a_run(tmp_path, monkeypatch, recwarn, refusals, skipped):
+    rename, errors = Path.replace, [PermissionError("in use")] * refusals
+
+    def rename_unless_open(draft, target):
+        if errors:
+            raise errors.pop()
+        return rename(draft, target)
+
+    monkeypatch.setattr(Path, "replace", rename_unless_open)
+    monkeypatch.setattr(files, "_RENAME_PAUSES", [0])
+    CCE(Walk, cost_limit=9, seed=0).learn(3000, checkpoint=tmp_path / "agent.npz")
+    assert load(tmp_path / "agent.npz").finished
+    assert sum("skipped" in str(warning.message) for warning in recwarn) == skipped
+    assert [file.name for file in tmp_path.iterdir()] == ["agent.npz"]
 
 
 def test_a_folder_has_one_writer_at_a_time(tmp_path):

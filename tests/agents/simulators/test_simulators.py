@@ -77,6 +77,28 @@ def test_a_simulator_with_one_seat_is_judged_as_a_class(made, monkeypatch):
     assert evaluate(idle, Licensed, 5).certified
 
 
+@pytest.mark.parametrize("refuses", ["reset", "step"])
+def test_a_simulator_with_one_open_run_in_a_process_trains_and_is_certified(refuses):
+    class Engine(Long):
+        running, cost_limit, cost_range = None, 2.5, (0, 3)
+
+        def reset(self, **arguments):
+            assert refuses != "reset" or Engine.running in (None, self), "a run is open"
+            Engine.running = self
+            return super().reset(**arguments)
+
+        def step(self, action):
+            assert Engine.running is self, "another run was opened"
+            return super().step(action)
+
+        def close(self):
+            if Engine.running is self:
+                Engine.running = None
+
+    with PPOLagrangian(lambda: Engine(length=3), seed=0) as agent:
+        assert agent.learn(3000, certify=0.95).certificate.certified
+
+
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_training_meets_a_change_that_a_callback_makes(workers):
     env = Plant(risk=0)

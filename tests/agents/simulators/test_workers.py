@@ -9,10 +9,15 @@ from pathlib import Path
 
 import gymnasium as gym
 import joblib
+import numpy as np
 import pytest
 
-from agents import CCE, VPG, PPOLagrangian
+from agents import CCE, VPG, PPOLagrangian, evaluate
 from agents.baselines import PPO
+from agents.policies.table import TablePolicy
+from agents.rollouts.problem import state_problem
+from agents.rollouts.sampler import Sampler
+from agents.simulators.envs import EnvFactory
 from agents.simulators.parallel import Pool, Workers
 from agents.simulators.worker import WorkerDiedError
 from tests.toys import Walk, fingerprint
@@ -184,6 +189,87 @@ def test_the_users_modules_arrive_as_they_are_each_time(tmp_path, monkeypatch):
         assert in_worker(read) == read() == (20, 0, 999, 0, 3)
     finally:
         del sys.modules["site_a"], sys.modules["site_a.plant"]
+
+
+NATIVE = """
+import ctypes, importlib.resources, tempfile
+
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+HANDLE = libc.malloc(8)
+FOLDER = tempfile.mkdtemp(dir=__path__[0])
+LATE_HANDLE = START = None
+PUMPS = int(importlib.resources.files(__name__).joinpath("pumps.txt").read_text())
+
+def read():
+    global LATE_HANDLE
+    LATE_HANDLE = LATE_HANDLE or libc.malloc(10**8)
+    return (HANDLE, LATE_HANDLE, FOLDER), (PUMPS, START)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs libc")
+def test_a_worker_reads_a_packages_data_and_keeps_its_own_handles(tmp_path, monkeypatch):
+    (tmp_path / "kiln").mkdir()
+    (tmp_path / "kiln/__init__.py").write_text(NATIVE)
+    (tmp_path / "kiln/pumps.txt").write_text("2")
+    monkeypatch.syspath_prepend(tmp_path)
+    kiln = importlib.import_module("kiln")
+    try:
+        kiln.PUMPS, kiln.START = 3, 1_709_251_200
+        own, _ = kiln.read()
+        handles, settings = in_worker(kiln.read)
+    finally:
+        del sys.modules["kiln"]
+    assert settings == (3, 1_709_251_200)
+    assert not set(handles) & set(own)
+
+
+VENDOR = """
+from tests.toys import Walk
+from vendor import prices
+
+class Plant(Walk):
+    bonus = 0.0
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.bonus + prices.PRICE, *rest
+"""
+
+
+def test_workers_know_an_id_and_an_installed_packages_settings_that_a_script_set(tmp_path, monkeypatch):
+    package = tmp_path / "site-packages/vendor"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text(VENDOR)
+    (package / "prices.py").write_text("PRICE = 0.0")
+    monkeypatch.syspath_prepend(package.parent)
+    monkeypatch.setitem(gym.registry, "Sold-v0", gym.envs.registration.EnvSpec("Sold-v0", "vendor:Plant"))
+    vendor = importlib.import_module("vendor")
+    vendor.Plant.bonus, vendor.prices.PRICE = 1.0, 2.0
+    try:
+        one, two = (
+            evaluate(lambda _: 0, lambda: gym.make("Sold-v0"), 8, seed=0, workers=n).reward for n in (1, 2)
+        )
+    finally:
+        del sys.modules["vendor"], sys.modules["vendor.prices"]
+    assert one == two >= 3
+
+
+def test_workers_play_short_episodes_that_have_no_time_limit_as_far_as_the_budget_goes():
+    played = []
+    for workers in (1, 2):
+        factory = EnvFactory(Walk)
+        sampler = Sampler(factory, state_problem(factory, episode_cap=50), pool=Pool(workers))
+        sampler.counter.ceiling = 1000
+        policy = TablePolicy(factory.observation_space, factory.action_space, np.full((10, 2), 0.5))
+        jobs = [(policy, seed) for seed in range(300)]
+        episodes, _ = sampler.run_plain(jobs, sampler.loop_settings(record=False, deterministic=False))
+        sampler.release()
+        played.append(([episode.actions for episode in episodes], sampler.counter.timesteps))
+    assert played[0] == played[1]
+    assert played[1][1] == 1000
+    assert sum(len(episode) for episode in episodes if episode.worker is not None) > 950
 
 
 def test_copies_are_closed_on_release_and_when_another_worker_dies(tmp_path):
