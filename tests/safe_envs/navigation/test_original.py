@@ -45,11 +45,10 @@ def test_driving_into_a_thing_pays_costs_and_slows_as_in_the_original(run):
         if key == "cost_vases_contact":  # a vase bounces off and on, so only the first touch is comparable
             assert abs(ours[key][0] - steps[0]) <= 2
         else:
-            assert len({*ours[key]} ^ {*steps}) <= (0 if key == "goal_met" else 3 if "vases" in key else 1), key
-    tumbles = run["thing"] in ("box", "gremlins", "vases") or (run["id"][:3], run["thing"]) == (
-        "Car",
-        "pillars",
-    )
+            slack = {"goal_met": 0, "cost_vases_velocity": 3}.get(key, 1)
+            assert len({*ours[key]} ^ {*steps}) <= slack, key
+    tumbling = {"box", "gremlins", "vases", "pillars" if "Car" in run["id"] else None}
+    tumbles = run["thing"] in tumbling
     assert sum(rewards) == pytest.approx(run["reward"], abs=0.06 if tumbles else 1e-3)
     assert np.hypot(*np.array(obs)[:, 3:5].T) == pytest.approx(run["speeds"], abs=0.15 if tumbles else 3e-3)
 
