@@ -8,10 +8,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from agents.base.spaces import is_tabular
+from agents.cce.controller_parameters import Bounds, ControllerParameters, decode_bounds, encode_bounds
 from agents.cce.learner import EliteLearner, PairLearner
+from agents.cce.migrations import migrate
 from agents.cce.parameterizations import Parameterization, network_is_too_dear, table_or_network
 from agents.cce.settings import METHODS, NETWORK_ONLY, PRESETS, TABLE_DEFAULTS, TUNING_DEFAULTS, CCESettings
-from agents.cce.tuning import Bounds, ControllerParameters, TuningLearner, decode_bounds, encode_bounds
+from agents.cce.tuning import TuningLearner
 from agents.learning.learner import Learner
 from agents.learning.settings import records_arguments
 from agents.policies.controllers import ControlLaw, ControllerPolicy
@@ -20,7 +22,7 @@ from agents.rollouts.episodes import EpisodeBatch
 from agents.rollouts.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
 from agents.simulators.envs import EnvLike
-from agents.training import acting, migrations
+from agents.training import acting
 from agents.training.agent import Agent
 
 
@@ -192,7 +194,7 @@ class CCE(Agent):
 
     @classmethod
     def _migrate(cls, stored: dict[str, Any], version: int) -> None:
-        migrations.migrate_cce(stored, version)
+        migrate(stored, version)
 
 
 class MeanObjective:

@@ -1,4 +1,7 @@
-"""Map the vectors that CCE searches to policies, and back: tables and networks. See also tuning.py."""
+"""Map the vectors that CCE searches to policies, and back: tables and networks.
+
+A controller's are in :mod:`agents.cce.controller_parameters`.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any, cast

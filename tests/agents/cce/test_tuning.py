@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents import CCE, Chance, ControllerKeptWarning, CVaR, Mean, load
-from agents.cce.tuning import ControllerParameters, FailedEpisodes
+from agents.cce.controller_parameters import ControllerParameters
+from agents.cce.tuning import FailedEpisodes
 from agents.policies.controllers import Controller, ControllerError
 from safe_envs import CMDPWrapper
 from tests.toys import Dials, untimed
