@@ -80,7 +80,7 @@ def test_a_simulator_with_one_seat_is_judged_as_a_class(made, monkeypatch):
 @pytest.mark.parametrize("refuses", ["reset", "step"])
 def test_a_simulator_with_one_open_run_in_a_process_trains_and_is_certified(refuses):
     class Engine(Long):
-        running, cost_limit, cost_range = None, 2.5, (0, 3)
+        running = None
 
         def reset(self, **arguments):
             assert refuses != "reset" or Engine.running in (None, self), "a run is open"
@@ -95,8 +95,8 @@ def test_a_simulator_with_one_open_run_in_a_process_trains_and_is_certified(refu
             if Engine.running is self:
                 Engine.running = None
 
-    with PPOLagrangian(lambda: Engine(length=3), seed=0) as agent:
-        assert agent.learn(3000, certify=0.95).certificate.certified
+    with PPOLagrangian(lambda: Engine(length=3), cost_limit=2, seed=0) as agent:
+        assert agent.learn(1500, certify=0.95).certificate.certified
 
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
