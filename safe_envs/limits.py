@@ -103,7 +103,7 @@ def get_time_limit(env: gym.Env | VectorEnv) -> int | None:
         if isinstance(wrapper, gym.wrappers.TimeLimit):
             limit = min(wrapper._max_episode_steps, limit or wrapper._max_episode_steps)
         elif limit is not None:
-            limit = -(-limit // _frame_skip(wrapper))
+            limit = -(-limit // getattr(wrapper, "shortest_hold", _frame_skip(wrapper)))
     return limit
 
 

@@ -22,7 +22,7 @@ class StepReader:
             raise TypeError(f"Expected a Gymnasium vector environment, not {env!r}: use the single wrapper.")
         self._env = env
         self.mode = get_autoreset_mode(env)
-        self._resetting = np.zeros(env.num_envs, dtype=bool)
+        self.resetting = np.zeros(env.num_envs, dtype=bool)
         self._whole_keys: set[str] = set()
         self._fractional_keys: set[str] = set()
 
@@ -30,13 +30,13 @@ class StepReader:
         """Reset the environment. Returns its observations and info, and which sub-environments were reset."""
         mask = np.array((options or {}).get("reset_mask", np.ones(self._env.num_envs, dtype=bool)))
         obs, info = self._env.reset(seed=seed, options=options)
-        self._resetting[mask] = False
+        self.resetting[mask] = False
         return obs, info, mask
 
     def stepped(self, done: np.ndarray) -> np.ndarray:
         """Note where a step ended an episode. Returns where it was a transition, and not a reset."""
-        live = ~self._resetting
-        self._resetting = done & (self.mode is AutoresetMode.NEXT_STEP)
+        live = ~self.resetting
+        self.resetting = done & (self.mode is AutoresetMode.NEXT_STEP)
         return live
 
     def last_obs(self, obs: Any, info: Info, done: np.ndarray) -> Any:
@@ -51,7 +51,7 @@ class StepReader:
 
     def last_info(self, info: Info, done: np.ndarray) -> Info:
         """The info of the step itself, before any reset in the same step."""
-        return _merged(info, info["final_info"], done) if self.has_reset(done) else info
+        return merged_info(info, info["final_info"], done) if self.has_reset(done) else info
 
     def has_reset(self, done: np.ndarray) -> bool:
         """Whether the environment has already reset the sub-environments that ended in this step."""
@@ -97,11 +97,12 @@ class StepReader:
             )
 
 
-def _merged(info: Info, final: Info, done: np.ndarray) -> Info:
+def merged_info(info: Info, final: Info, done: np.ndarray) -> Info:
+    """``info`` with the entries of the ``done`` sub-environments taken from ``final``."""
     merged = dict(info)
     for key, last in final.items():
         if isinstance(last, dict):
-            merged[key] = _merged(info.get(key, {}), last, done)
+            merged[key] = merged_info(info.get(key, {}), last, done)
         else:
             rows = done.reshape(-1, *[1] * (np.ndim(last) - 1))
             merged[key] = np.where(rows, last, info.get(key, np.zeros_like(last)))
