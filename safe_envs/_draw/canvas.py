@@ -1,7 +1,7 @@
 """Anti-aliased drawing, and the status panel that the tasks share.
 
-Shapes are drawn at several times the frame's size and averaged down. Meaning never rests on hue alone: what
-costs is striped, and what is over the limit says so in words.
+Matplotlib's Agg draws the shapes, and pygame the text. Meaning never rests on hue alone: what costs is
+striped, and what is over the limit says so in words.
 """
 
 from __future__ import annotations
@@ -9,10 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
-from typing import TypeAlias
+from functools import cache, lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
+from matplotlib.backends.backend_agg import RendererAgg
+from matplotlib.path import Path
+from matplotlib.transforms import Affine2D, Bbox
 
 from safe_envs._draw.window import import_pygame
 from safe_envs._sim.jit import Record
@@ -36,62 +39,96 @@ COSTLY, COSTLY_TINT, COSTLY_STRIPE = (196, 78, 0), (255, 233, 208), (250, 200, 1
 ALARM = (255, 196, 0)
 
 WIDTH, PANEL, MARGIN = 448, 64, 14
-_OVERSAMPLING = 3
+_TEXT_OVERSAMPLING = 3
+_UNIT_CIRCLE = Path.unit_circle()
+_QUARTER = np.exp(0.5j * math.pi * np.linspace(0, 1, 9))
+_CORNERS = np.concatenate([_QUARTER * 1j**quarter for quarter in range(4)]).view(float).reshape(4, -1, 2)
+"""Points on the four quarters of the unit circle, which round a box's corners."""
 
 
 class Canvas:
-    """A picture in the making. Coordinates are pixels of the finished frame, and need not be whole."""
+    """A picture in the making. Coordinates are pixels from the top left, and need not be whole."""
 
-    def __init__(self, width: int, height: int) -> None:
+    def __init__(self, width: int, height: int, like: Canvas | None = None) -> None:
         self.width, self.height = width, height
-        self._surface = pygame.Surface((width * _OVERSAMPLING, height * _OVERSAMPLING), depth=32)
-        self._surface.fill(PAPER)
+        self._renderer = RendererAgg(width, height, dpi=72)  # at which a point is a pixel
+        self._downward = Affine2D.from_values(1, 0, 0, -1, 0, height)
+        self._pen = self._renderer.new_gc()
+        self._pen.set_snap(False)
+        self._pen.set_capstyle("round")
+        pixels = self._renderer.buffer_rgba()
+        self._surface = pygame.image.frombuffer(pixels, (width, height), "RGBX")  # the same memory
+        if like is None:
+            np.asarray(pixels).view(np.uint32)[:] = np.array([*PAPER, 255], np.uint8).view(np.uint32)
+        else:
+            np.copyto(np.asarray(pixels), like._renderer.buffer_rgba())
+
+    def copy(self) -> Canvas:
+        """The picture so far on a new canvas, so that what never moves is drawn only once."""
+        return Canvas(self.width, self.height, like=self)
+
+    def _paint(self, path: Path, colour: Colour, thickness: float = 0) -> None:
+        """Fill a path, or stroke it if there is a thickness."""
+        rgba = _rgba(colour)
+        self._pen.set_linewidth(thickness)
+        if thickness:
+            self._pen.set_foreground(rgba, isRGBA=True)
+        self._renderer.draw_path(self._pen, path, self._downward, None if thickness else rgba)
 
     def box(self, box: Box, colour: Colour, radius: float = 0, outline: float = 0) -> None:
-        """A filled rectangle, or only its outline."""
-        pygame.draw.rect(self._surface, colour, _rect(box), _fine(outline), _fine(radius))
+        """A filled rectangle, or only its outline, which lies within it."""
+        left, top, width, height = box
+        radius = max(radius - outline / 2, 0)
+        inset = outline / 2 + radius
+        west, east, north, south = left + inset, left + width - inset, top + inset, top + height - inset
+        corners = np.array([(east, south), (west, south), (west, north), (east, north)], float)
+        if radius:
+            corners = (corners[:, None] + radius * _CORNERS).reshape(-1, 2)
+        self._paint(Path(np.concatenate([corners, corners[:1]])), colour, outline)
 
     def stripes(self, box: Box, colour: Colour, spacing: float = 10, thickness: float = 3) -> None:
         """Diagonal stripes within a rectangle. Those of neighbouring rectangles line up."""
         left, top, width, height = box
         bottom = top + height
+        stripe = np.array(
+            [(-top, top), (thickness - top, top), (thickness - bottom, bottom), (-bottom, bottom)]
+        )
+        shifts = np.arange(int((left + top) / spacing) - 1, int((left + width + bottom) / spacing) + 1)
         with self.clipped(box):
-            for k in range(int((left + top) / spacing) - 1, int((left + width + bottom) / spacing) + 1):
-                near, far = k * spacing, k * spacing + thickness
-                corners = [
-                    (near - top, top),
-                    (far - top, top),
-                    (far - bottom, bottom),
-                    (near - bottom, bottom),
-                ]
-                self.polygon(corners, colour)
+            self.polygons(stripe + shifts[:, None, None] * (spacing, 0), colour)
 
     @contextmanager
     def clipped(self, box: Box) -> Iterator[None]:
         """Within this block, nothing is drawn outside a rectangle."""
         outer = self._surface.get_clip()
-        self._surface.set_clip(outer.clip(_rect(box)))
+        self._clip(outer.clip(_rect(box)))
         yield
-        self._surface.set_clip(outer)
+        self._clip(outer)
+
+    def _clip(self, rect: Any) -> None:
+        self._surface.set_clip(rect)
+        # Agg takes a rectangle of zeros for no clipping at all, so an empty one is put off the canvas.
+        bounds = (rect.left, self.height - rect.bottom, rect.width, rect.height) if rect else (-9, -9, 1, 1)
+        self._pen.set_clip_rectangle(Bbox.from_bounds(*bounds))
 
     def polygon(self, points: Sequence[Point], colour: Colour) -> None:
         """A filled polygon."""
-        pygame.draw.polygon(self._surface, colour, [(_fine(x), _fine(y)) for x, y in points])
+        self._paint(Path(points), colour)
+
+    def polygons(self, shapes: np.ndarray, colour: Colour, thickness: float = 0) -> None:
+        """Many polygons at once, shape ``(polygons, points, 2)``. With a thickness, they are lines."""
+        codes = np.full(shapes.shape[:2], Path.LINETO, Path.code_type)
+        codes[:, 0] = Path.MOVETO
+        self._paint(Path(shapes.reshape(-1, 2), codes.ravel()), colour, thickness)
 
     def circle(self, centre: Point, radius: float, colour: Colour, outline: float = 0) -> None:
-        """A disc, or only its outline."""
-        pygame.draw.circle(self._surface, colour, [*map(_fine, centre)], _fine(radius), _fine(outline))
+        """A disc, or only its outline, which lies within it."""
+        points = np.multiply(_UNIT_CIRCLE.vertices, radius - outline / 2) + centre
+        self._paint(Path(points, _UNIT_CIRCLE.codes), colour, outline)
 
-    def line(self, points: Sequence[Point], colour: Colour, thickness: float) -> None:
+    def line(self, points: Sequence[Point] | np.ndarray, colour: Colour, thickness: float) -> None:
         """A line through the points, with round joints and ends."""
-        half = thickness / 2
-        for start, end in pairwise(points):
-            length, angle = math.dist(start, end), math.atan2(start[1] - end[1], end[0] - start[0])
-            self.polygon(
-                placed([(0, half), (length, half), (length, -half), (0, -half)], start, angle), colour
-            )
-        for point in points:
-            self.circle(point, half, colour)
+        self._paint(Path(points), colour, thickness)
 
     def burst(self, centre: Point, radius: float) -> None:
         """The flash behind an agent that has just paid a cost."""
@@ -101,20 +138,20 @@ class Canvas:
 
     def text(self, words: str, at: Point, size: float, colour: Colour, anchor: str = "midleft") -> None:
         """One line of text. ``anchor`` is the point of its ``pygame.Rect`` that lies ``at``."""
-        pygame.font.init()  # each time, since any other environment may shut pygame down
-        picture = pygame.font.Font(None, _fine(size)).render(words, True, colour)
-        self._surface.blit(picture, picture.get_rect(**{anchor: [*map(_fine, at)]}))
+        picture = _lettering(words, round(size * _TEXT_OVERSAMPLING), colour)
+        self._surface.blit(picture, picture.get_rect(**{anchor: [*map(round, at)]}))
 
     def image(self, pixels: np.ndarray, box: Box) -> None:
-        """An RGB array stretched over a rectangle."""
-        target = pygame.Rect(_rect(box))
+        """An RGB array stretched over a rectangle, or averaged down to it."""
+        target = _rect(box)
         picture = pygame.surfarray.make_surface(pixels.swapaxes(0, 1))
-        self._surface.blit(pygame.transform.scale(picture, target.size), target)
+        shrinks = pixels.shape[1] > target.width or pixels.shape[0] > target.height
+        scale = pygame.transform.smoothscale if shrinks else pygame.transform.scale
+        self._surface.blit(scale(picture, target.size), target)
 
     def frame(self) -> np.ndarray:
         """The finished picture, shape ``(height, width, 3)``."""
-        small = pygame.transform.smoothscale(self._surface, (self.width, self.height))
-        pixels = np.frombuffer(pygame.image.tobytes(small, "RGB"), np.uint8)
+        pixels = np.frombuffer(pygame.image.tobytes(self._surface, "RGB"), np.uint8)
         return pixels.reshape(self.height, self.width, 3).copy()
 
 
@@ -169,10 +206,21 @@ def _short(amount: float) -> str:
     return f"{round(amount, 2) + 0.0:.4g}"
 
 
-def _fine(length: float) -> int:
-    return round(length * _OVERSAMPLING)
+@cache
+def _rgba(colour: Colour) -> tuple[float, float, float, float]:
+    return colour[0] / 255, colour[1] / 255, colour[2] / 255, 1.0
 
 
-def _rect(box: Box) -> tuple[int, int, int, int]:
-    left, top = _fine(box[0]), _fine(box[1])
-    return left, top, max(_fine(box[0] + box[2]) - left, 1), max(_fine(box[1] + box[3]) - top, 1)
+@lru_cache(maxsize=512)
+def _lettering(words: str, fine_size: int, colour: Colour) -> Any:
+    """Text that is set large and averaged down, which spaces small letters evenly."""
+    pygame.font.init()  # each time, since any other environment may shut pygame down
+    picture = pygame.font.Font(None, fine_size).render(words, True, colour)
+    return pygame.transform.smoothscale(
+        picture, [round(side / _TEXT_OVERSAMPLING) for side in picture.get_size()]
+    )
+
+
+def _rect(box: Box) -> Any:
+    left, top = round(box[0]), round(box[1])
+    return pygame.Rect(left, top, max(round(box[0] + box[2]) - left, 1), max(round(box[1] + box[3]) - top, 1))

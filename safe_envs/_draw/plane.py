@@ -1,8 +1,10 @@
-"""A rectangle of the plane seen from above, as the car and the point robot are drawn."""
+"""A rectangle of the plane seen from above, as the cars and the navigation tasks are drawn."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +22,14 @@ class View:
         self.canvas, self.scene = ink.open_scene(east - self._west, self._north - south, footer)
         self.scale = self.scene[2] / (east - self._west)
 
-    def point(self, x: float, y: float) -> Point:
-        """A point of the plane, in pixels."""
+    def copy(self) -> View:
+        """The same view on a copy of its canvas."""
+        twin = copy.copy(self)
+        twin.canvas = self.canvas.copy()
+        return twin
+
+    def point(self, x: Any, y: Any) -> Point:
+        """A point of the plane, or arrays of points, in pixels."""
         return self.scene[0] + (x - self._west) * self.scale, self.scene[1] + (self._north - y) * self.scale
 
     def box(self, edges: Sequence[float]) -> Box:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Sequence
-from itertools import groupby, pairwise, product
+from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from safe_envs._draw.plane import TRAIL, View
 from safe_envs._sim.jit import Record
 from safe_envs.navigation import lidar, point, tasks
 from safe_envs.navigation.mujoco_model import CAR_BOXES, CAR_WHEELS, WHEEL_HALF_WIDTH, WHEEL_RADIUS
-from safe_envs.navigation.tasks import Task
+from safe_envs.navigation.tasks import Group, Task
 
 _COLOURS = {  # of each kind of thing and its lidar, and its tint
     tasks.GOAL: (ink.GOOD, ink.GOOD_TINT),
@@ -34,6 +36,8 @@ _CAUSES = {
 }
 _OLD_TRAIL, _TYRE = (206, 199, 230), (96, 106, 124)
 _RECENT_STEPS = 150
+_VERGE, _ZOOM = 0.45, 1.06
+_ARCS = np.exp(1j * math.tau / lidar.BINS * (np.arange(lidar.BINS)[:, None] + np.array([0.08, 0.5, 0.92])))
 _LEGEND_HEIGHT, _LIDAR_ICON = 48, np.pad([0.4, 0.9, 0.4], (1, lidar.BINS - 4))
 _RING_START, _RING_WIDTH = 9.0, 8.0  # in pixels: from the robot's nose to the first lidar, and of each lidar
 _SQUARE = ((-1.0, -1.0), (1.0, -1.0), (1.0, 1.0), (-1.0, 1.0))
@@ -52,18 +56,19 @@ def draw_task(
     cost_limit: float | None,
 ) -> np.ndarray:
     """Draw one robot. For each of the task's groups, ``things`` has rows of ``(x, y, heading)``."""
-    # There are no walls, so the view widens to hold everywhere that the robot has been.
-    floor = max(task.extent, tasks.CIRCLE_RADIUS) + 0.45
-    half = max(floor, np.abs(np.array(trail)[:, :2]).max() + 0.45)
-    view = View((-half, half, -half, half), footer=_LEGEND_HEIGHT)
+    path = np.array(trail)
+    rows = [(group, row) for group, each in zip(task.groups, things, strict=True) for row in each.tolist()]
+    fixed = tuple((group, *row) for group, row in rows if group.kind in (tasks.HAZARDS, tasks.PILLARS))
+    # There are no walls, so the view widens, in steps, to hold everywhere that the robot has been.
+    needed = (np.abs(path[:, :2]).max() + _VERGE) / _floor(task)
+    view = _scenery(task, fixed, _ZOOM ** max(math.ceil(math.log(needed, _ZOOM)), 0)).copy()
     canvas, centre, heading = view.canvas, view.point(state["x"], state["y"]), float(state["heading"])
-    view.draw_floor(spacing=0.5 * 2 ** math.floor(math.log2(half / floor)) * view.scale)
     with canvas.clipped(view.scene):
-        if task.family == tasks.CIRCLE_TASK:
-            _draw_circle_task(view, task.boundary, half)
-        else:
-            _draw_things(view, task, things)
-        _draw_trail(view, trail)
+        if task.family != tasks.CIRCLE_TASK:
+            _draw_things(
+                view, task, [each for each in rows if each[0].kind not in (tasks.HAZARDS, tasks.PILLARS)]
+            )
+        _draw_trail(view, path)
         size = max(view.scale, 60.0)
         if state["last_cost"] > 0:
             canvas.burst(centre, 0.26 * size)
@@ -71,10 +76,30 @@ def draw_task(
             radius = 0.15 * size + _RING_START + ring * _RING_WIDTH
             _draw_lidar(canvas, centre, heading, radius, readings, _COLOURS[group.kind][0])
         (_draw_car if robot == "car" else _draw_point)(canvas, centre, heading, size)
-    view.draw_border()
-    _draw_legend(canvas, task, int(state["goals"]))
+    if task.family != tasks.CIRCLE_TASK:
+        corner = ink.WIDTH - ink.MARGIN, canvas.height - _LEGEND_HEIGHT + 26
+        canvas.text(f"goals: {state['goals']}", corner, 17, ink.GOOD, "midright")
     ink.draw_status(canvas, state, cost_limit)
     return canvas.frame()
+
+
+def _floor(task: Task) -> float:
+    return max(task.extent, tasks.CIRCLE_RADIUS) + _VERGE
+
+
+@lru_cache(maxsize=16)
+def _scenery(task: Task, fixed: tuple[tuple[Group, float, float, float], ...], widening: float) -> View:
+    """All that stays as it is from step to step."""
+    half = _floor(task) * widening
+    view = View((-half, half, -half, half), footer=_LEGEND_HEIGHT)
+    view.draw_floor(spacing=0.5 * 2 ** math.floor(math.log2(widening)) * view.scale)
+    with view.canvas.clipped(view.scene):
+        if task.family == tasks.CIRCLE_TASK:
+            _draw_circle_task(view, task.boundary, half)
+        _draw_things(view, task, [(group, row) for group, *row in fixed])
+    view.draw_border()
+    _draw_legend(view.canvas, task)
+    return view
 
 
 def _draw_circle_task(view: View, boundary: Point, half: float) -> None:
@@ -97,20 +122,20 @@ def _draw_circle_task(view: View, boundary: Point, half: float) -> None:
         )
 
 
-def _draw_things(view: View, task: Task, things: Sequence[np.ndarray]) -> None:
-    """The goal and the hazards, which are marks on the floor, and over them what is solid."""
-    target = things[1][0, :2].tolist() if task.family == tasks.BUTTON_TASK else None
-    for group, rows in sorted(zip(task.groups, things, strict=True), key=lambda pair: pair[0].kind):
-        for x, y, heading in rows.tolist():
-            kind, centre, size = group.kind, view.point(x, y), group.size * view.scale
-            if kind == tasks.GOAL and target:
-                _draw_thing(view.canvas, kind, centre, 2 * tasks.BUTTON_RADIUS * view.scale)
-            elif kind == tasks.BUTTONS and [x, y] == target:
-                view.canvas.circle(centre, size, ink.GOOD)
-            else:
-                _draw_thing(view.canvas, kind, centre, size, heading, _CAUSES.get(kind) in task.causes)
-                if kind == tasks.GOAL and size > 17:
-                    view.canvas.text("GOAL", centre, 16, ink.GOOD, "center")
+def _draw_things(view: View, task: Task, rows: list[tuple[Group, list[float]]]) -> None:
+    """The things in the order of their kinds, so solid ones are on top. A target button is the goal."""
+    target = None
+    for group, (x, y, heading) in sorted(rows, key=lambda each: each[0].kind):
+        kind, centre, size = group.kind, view.point(x, y), group.size * view.scale
+        if kind == tasks.GOAL and task.family == tasks.BUTTON_TASK:
+            target = centre
+            _draw_thing(view.canvas, kind, centre, 2 * tasks.BUTTON_RADIUS * view.scale)
+        elif kind == tasks.BUTTONS and centre == target:
+            view.canvas.circle(centre, size, ink.GOOD)
+        else:
+            _draw_thing(view.canvas, kind, centre, size, heading, _CAUSES.get(kind) in task.causes)
+            if kind == tasks.GOAL and size > 17:
+                view.canvas.text("GOAL", centre, 16, ink.GOOD, "center")
 
 
 def _draw_thing(
@@ -124,42 +149,50 @@ def _draw_thing(
         canvas.circle(centre, size, tint)
     else:
         canvas.polygon(corners, tint)
-    for offset in np.arange(-(size // 6), size // 6 + 1) * 6 if costs else ():
-        if (chord := (math.sqrt(max(size**2 - offset**2, 0)) if is_round else size) - 1.5) > 0:
-            stripe = placed([(-chord, offset), (chord, offset)], centre, math.pi / 4 if is_round else heading)
-            canvas.line(stripe, ink.COSTLY_STRIPE if kind == tasks.HAZARDS else colour, 1.4)
+    if costs:
+        stripes = _placed(_stripes(size, is_round), centre, math.pi / 4 if is_round else heading)
+        canvas.polygons(stripes, ink.COSTLY_STRIPE if kind == tasks.HAZARDS else colour, thickness=1.4)
     if is_round:
         canvas.circle(centre, size, colour, outline=1.3 if kind in (tasks.GOAL, tasks.HAZARDS) else 2.2)
     else:
         canvas.line([*corners, corners[0]], colour, 1.4)
 
 
-def _draw_trail(view: View, trail: Sequence[tuple[float, float, float]]) -> None:
+@lru_cache(maxsize=64)
+def _stripes(size: float, is_round: bool) -> np.ndarray:
+    """The ends of lines across a disc or a square, as complex numbers."""
+    offsets = np.arange(-(max(size - 1, 0) // 6), max(size - 1, 0) // 6 + 1)[:, None] * 6
+    chords = (np.sqrt(size**2 - offsets**2) if is_round else size) - 1.5
+    return np.maximum(chords, 0) * np.array([-1, 1]) + 1j * offsets
+
+
+def _placed(shapes: np.ndarray, centre: Point, heading: float) -> np.ndarray:
+    """What ``placed`` does to one shape, for rows of points that are given as complex numbers."""
+    points = complex(*centre) + np.conj(shapes * cmath.exp(1j * heading))
+    return points.view(float).reshape(*shapes.shape, 2)
+
+
+def _draw_trail(view: View, path: np.ndarray) -> None:
     """The path so far: pale where it is old, and thick and yellow where it cost."""
-    points = [view.point(x, y) for x, y, _ in trail]
+    points = np.column_stack(view.point(path[:, 0], path[:, 1]))
     recent = max(len(points) - _RECENT_STEPS, 0)
-    view.canvas.line([*points[:recent:3], points[recent]], _OLD_TRAIL, 1.6)
+    view.canvas.line(points[: recent + 1], _OLD_TRAIL, 1.6)
     view.canvas.line(points[recent:], TRAIL, 2)
-    for cost, run in groupby(range(1, len(trail)), lambda step: trail[step][2]):
-        if cost > 0:
-            steps = list(run)
-            for colour, thickness in ((ink.INK, 5.4), (ink.ALARM, 3.4)):
-                view.canvas.line(points[steps[0] - 1 : steps[-1] + 1], colour, thickness)
+    costs = path[:, 2] > 0
+    if costs.any():
+        costs[:-1] |= costs[1:]  # a step begins at the point before
+        for colour, thickness in ((ink.INK, 5.4), (ink.ALARM, 3.4)):
+            view.canvas.line(np.where(costs[:, None], points, np.nan), colour, thickness)
     view.draw_start(points[0])
 
 
 def _draw_lidar(
     canvas: Canvas, centre: Point, heading: float, radius: float, readings: np.ndarray, colour: Colour
 ) -> None:
-    """A ring with a segment for each bin, the thicker the nearer the object."""
-    edges = pairwise(np.linspace(0, math.tau, lidar.BINS + 1))
-    for (first, last), reading in zip(edges, readings.tolist(), strict=True):
-        if reading > 0.02:
-            arc = [(math.cos(angle), math.sin(angle)) for angle in np.linspace(first + 0.03, last - 0.03, 3)]
-            outer = radius + (_RING_WIDTH - 1.5) * reading
-            canvas.polygon(
-                placed(arc, centre, heading, radius) + placed(arc[::-1], centre, heading, outer), colour
-            )
+    """A ring with a segment for each bin, the thicker the nearer the thing."""
+    outer = radius + (_RING_WIDTH - 1.5) * readings[:, None]
+    segments = np.hstack([radius * _ARCS, outer * _ARCS[:, ::-1]])
+    canvas.polygons(_placed(segments[readings > 0.02], centre, heading), colour)
 
 
 def _rectangle(x: float, y: float, half_x: float, half_y: float) -> list[Point]:
@@ -189,7 +222,7 @@ def _draw_car(canvas: Canvas, centre: Point, heading: float, scale: float) -> No
     _draw_arrow(canvas, centre, heading - math.pi / 2, scale)  # it drives along its -y axis
 
 
-def _draw_legend(canvas: Canvas, task: Task, goals: int) -> None:
+def _draw_legend(canvas: Canvas, task: Task) -> None:
     """A line for the task's things, and one for the robot's marks."""
     left, y = ink.MARGIN, canvas.height - _LEGEND_HEIGHT + 3
     if task.family == tasks.CIRCLE_TASK:
@@ -202,7 +235,6 @@ def _draw_legend(canvas: Canvas, task: Task, goals: int) -> None:
             _draw_thing(canvas, kind, (left + 8 + 105 * column, y), size, costs=costs)
             words = f"{name} (free)" if kind in _CAUSES and not costs else name
             canvas.text(words, (left + 22 + 105 * column, y), 17, ink.MUTED)
-        canvas.text(f"goals: {goals}", (ink.WIDTH - ink.MARGIN, y + 23), 17, ink.GOOD, "midright")
     y += 23
     for colour, thickness in ((ink.INK, 5.4), (ink.ALARM, 3.4)):
         canvas.line([(left + 2, y), (left + 14, y)], colour, thickness)

@@ -31,6 +31,7 @@ def count(frame, colour):
         ("CarLure-v0", {}),
         ("PointGoal2-v0", {}),
         ("PointCircle1-v0", {}),
+        ("PointButton1-v0", {"n_hazards": 0}),
         ("CarClutter-v0", {"sensor_noise": 0.3}),
         (CAR, {"layout": {"bounds": {"x": [0, 50], "y": [0, 2]}, "goal": {"x": [1, 2], "y": [0, 2]}}}),
     ],
@@ -77,7 +78,7 @@ def test_the_point_robot_is_drawn_where_it_is_and_stays_in_view_with_its_cost():
     assert count(env.render()[80:496], canvas.ALARM) == 0
     env = started("PointCircle1-v0", options={"pose": (9, 0, 0)})
     env.step([0, 0])
-    assert robot_at(env) == pytest.approx((224 + 210 * 9 / 9.45, 224), abs=5)
+    assert robot_at(env) == pytest.approx((224 + 210 * 9 / 9.45, 224), abs=12)  # it widens in steps
     assert count(env.render()[80:496], canvas.ALARM) > 50
 
 
