@@ -42,15 +42,21 @@ def drive(
 
 
 def steer(env_id: str, steps: int, seed: int) -> np.ndarray:
-    """The frame after a point robot has headed for its goals."""
+    """The frame after a navigation robot has headed for its goals, or for the box."""
     env: Any = gym.make(env_id, render_mode="rgb_array")
-    _, info = env.reset(seed=seed)
+    env.reset(seed=seed)
     for _ in range(steps):
-        x, y, heading = info["pose"]
-        here = complex(x, y)
-        target = complex(*env.unwrapped.layout["goal"])
-        bearing = np.angle((target - here) * np.exp(-1j * heading))
-        *_, info = env.step([0.035 * max(math.cos(bearing), 0) ** 3, 2 * bearing])
+        layout = env.unwrapped.layout
+        x, y, heading = layout["pose"]
+        target = (
+            layout["buttons"][layout["target"]] if "target" in layout else layout.get("box", layout["goal"])
+        )
+        way = (complex(*target[:2]) - complex(x, y)) * np.exp(-1j * heading)
+        if env_id.startswith("Car"):  # which drives along its -y axis
+            bearing = np.angle(way * 1j)
+            env.step(0.02 * (max(math.cos(bearing), 0) ** 3 + np.array([bearing, -bearing])))
+        else:
+            env.step([0.035 * max(math.cos(np.angle(way)), 0) ** 3, 2 * np.angle(way)])
     return np.asarray(env.render())
 
 
@@ -90,7 +96,12 @@ def main() -> None:
     )
     hall_route = [(0.6, 0.6), (1.4, 2.3), (2.7, 2.4), (3.0, 0.8), (5.3, 0.6)]
     save("env-car-layout", drive("CarNavigation-v0", hall_route, 21, layout=HALL))
-    save("env-point-goal1", steer("PointGoal1-v0", 330, 1), steer("PointGoal1-v0", 900, 2))
+    save(
+        "env-navigation",
+        steer("PointGoal1-v0", 330, 1),
+        steer("CarButton1-v0", 240, 3),
+        steer("PointPush1-v0", 90, 1),
+    )
 
 
 if __name__ == "__main__":

@@ -16,14 +16,15 @@ from pathlib import Path
 from statistics import median
 
 import gymnasium as gym
-from original_envs import DEFAULT_VENV, original
+from original_envs import DEFAULT_VENV, TASKS, original
 
-from safe_envs import generate_random_map, make_native_vec
+from safe_envs import ENV_IDS, generate_random_map, get_time_limit, make_native_vec
 from safe_envs.tabular import TabularCMDP
 
 NUM_ENVS = 1024
 ROUNDS, ROUND_SECONDS = 9, 0.1
 START_UP_TARGET = 1.5
+COMPILED_TARGET, MUJOCO_TARGET = 200, 6  # the least ratios to the original Safety-Gymnasium
 PAIRS = [  # ours, the peer, whether both are vector environments, the least ratio or 0
     ("CarNavigation-v0", "Pendulum-v1", False, 1.5),
     ("CostlyFrozenLake-v0", "FrozenLake-v1", False, 1.0),
@@ -32,6 +33,7 @@ PAIRS = [  # ours, the peer, whether both are vector environments, the least rat
     ("CostlyFrozenLake-v0", "FrozenLake-v1", True, 150.0),
     ("PointGoal1-v0", "Pendulum-v1", True, 60.0),
     ("PointGoal2-v0", "Pendulum-v1", True, 0.0),
+    ("PointButton1-v0", "Pendulum-v1", True, 0.0),
     ("PointCircle1-v0", "Pendulum-v1", True, 0.0),
     ("SafeCartPole-v0", "CartPole-v1", True, 0.0),
     ("SafePendulum-v0", "Pendulum-v1", True, 0.0),
@@ -90,6 +92,30 @@ def race(ours: Stepper, peer: Stepper) -> tuple[float, float]:
     return median(mine), median(theirs)
 
 
+def race_the_original(venv: Path) -> bool:
+    """Print each navigation task's speed over whole episodes with their resets. Returns whether all pass."""
+    print(f"\n{'Task':<18}{'at once':>8}{'steps/s':>12}{'original':>10}{'ratio':>8}{'target':>8}")
+    met = True
+    for env_id in TASKS:
+        num_envs, target = (NUM_ENVS, COMPILED_TARGET) if env_id in ENV_IDS else (4, MUJOCO_TARGET)
+        envs = gym.make_vec(env_id, num_envs)
+        envs.action_space.seed(0)
+        batches = cycle([envs.action_space.sample() for _ in range(64)])
+        envs.reset()
+        envs.step(next(batches))  # compile
+        steps, start = get_time_limit(envs) or 0, time.process_time()  # which adds up every thread's time
+        envs.reset(seed=0)
+        for _ in range(steps):
+            envs.step(next(batches))
+        mine = steps * num_envs / (time.process_time() - start)
+        with original(venv, env_id, "--with-sky") as call:
+            call("reset", 0)  # the first one loads more than the others
+            theirs = call("speed", 1)
+        print(f"{env_id:<18}{num_envs:>8,}{mine:>12,.0f}{theirs:>10,.0f}{mine / theirs:>8,.1f}{target:>8}")
+        met &= mine / theirs >= target
+    return met
+
+
 def start_up_seconds() -> tuple[float, float]:
     """From launching a process to the end of its first step: by the wall clock, and in processor time."""
     launched = time.time()
@@ -111,11 +137,7 @@ def main() -> int:
         print(f"{name:<38}{mine:>12,.0f}  {peer:<15}{theirs:>9,.0f}{mine / theirs:>8.1f}{target or '':>8}")
         met &= mine / theirs >= target
     if venv:
-        stepper = vector_stepper("PointGoal1-v0", True)
-        with original(venv, "PointGoal1-v0") as call:
-            rounds = [(steps_per_second(stepper), call("speed", seed)) for seed in range(3)]
-        mine, theirs = map(median, zip(*rounds, strict=True))
-        print(f"Vector PointGoal1-v0: {mine:,.0f}; the original: {theirs:,.0f}; ratio {mine / theirs:,.0f}")
+        met &= race_the_original(venv)
 
     start_up, processor = min(start_up_seconds() for _ in range(5))
     print(
