@@ -185,9 +185,8 @@ def _solve(own: Triple, bodies: np.ndarray, edges: np.ndarray) -> Triple:
 
 
 @inlined
-def _pull_gremlins(seconds: float, first: int, places: np.ndarray, bodies: np.ndarray) -> None:
-    """Set the acceleration that each gremlin's weld gives it."""
-    dx, dy = gremlin_offset(seconds)
+def _pull_gremlins(dx: float, dy: float, first: int, places: np.ndarray, bodies: np.ndarray) -> None:
+    """Set the acceleration that each gremlin's weld gives it, toward this offset from its start."""
     for k in range(first, len(bodies)):
         body = bodies[k]
         if body.start_x != ABSENT:
@@ -201,9 +200,11 @@ def _step(
 ) -> None:
     """Take the substeps, and find the contacts once more for the state that is observed."""
     h = point.SUBSTEP_SECONDS
+    dx, dy = gremlin_offset(h * robot.steps * tasks.SUBSTEPS)
     for substep in range(tasks.SUBSTEPS + 1):
-        seconds = h * (robot.steps * tasks.SUBSTEPS + min(substep, tasks.SUBSTEPS - 1))
-        _pull_gremlins(seconds, first, places, bodies)
+        if 0 < substep < tasks.SUBSTEPS:
+            dx, dy = point.turned(dx, dy, -h)
+        _pull_gremlins(dx, dy, first, places, bodies)
         u, v = to_body(robot.cos, robot.sin, robot.vx, robot.vy)
         own = point.own_forces(u, v, robot.turn_rate, robot.thrust, robot.steer)
         push = _solve(own, bodies, edges[: _find_edges(robot, things, places, bodies, edges)])
