@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from agents.policies.held import deciding
 from safe_envs import CMDPWrapper
 
 
@@ -80,7 +81,7 @@ def untimed(history):
 
 def fingerprint(agent):
     """All of a result that must repeat exactly."""
-    policy = agent.policy
+    policy = deciding(agent.policy)
     arrays = [policy.table] if hasattr(policy, "table") else [*policy.weights, *policy.biases]
     return (
         [array.tobytes() for array in arrays],

@@ -100,6 +100,7 @@ class P3O(ActorCritic):
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        action_repeat: int = 1,
         hidden: tuple[int, ...] = (64, 64),
         critic_hidden: tuple[int, ...] | None = None,
         activation: str = "relu",

@@ -110,6 +110,7 @@ class CCE(Agent):
         snapshots: bool = True,
         safety: float = 3.5,
         episode_cap: int = EPISODE_CAP,
+        action_repeat: int = 1,
     ) -> None:
         self._objective = objective
         self._has_objective = objective is not None

@@ -34,9 +34,11 @@ def play(agent: Agent, task: Task, episodes: int, seed: int, options: Table | No
     observations, info = envs.reset(seed=seed * episodes, options=options)
     places = [np.array(info["pose"][:, :2])]
     costs = []
+    state = None
     ended = np.zeros(1, dtype=bool)
     while not ended.any():  # on these tasks every episode runs to the time limit
-        observations, _, _, ended, info = envs.step(agent.predict(observations)[0])
+        actions, state = agent.predict(observations, state, episode_start=state is None)
+        observations, _, _, ended, info = envs.step(actions)
         places.append(np.array(info["pose"][:, :2]))
         costs.append(np.array(info["cost"]))
     envs.close()

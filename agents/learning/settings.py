@@ -41,18 +41,22 @@ class Settings:
         snapshots: If False there is no choice, and validation only checks the last policy.
         safety: How many standard errors inside every limit a snapshot must be to count as safe.
         episode_cap: The steps after which an episode is cut off if the environment has no time limit.
+        action_repeat: The steps for which the policy holds each action, unless a mask forbids it. Budgets and
+            costs count the task's own steps; the other settings count decisions.
     """
 
     validation: float = 0.08
     snapshots: bool = True
     safety: float = 2.5
     episode_cap: int = EPISODE_CAP
+    action_repeat: int = 1
 
     def __post_init__(self) -> None:
         self.check("validation", checks.number, at_least=0, at_most=0.9)
         self.check("snapshots", checks.flag)
         self.check("safety", checks.number, at_least=0)
         self.check("episode_cap", checks.count)
+        self.check("action_repeat", checks.count)
 
     def check(self, name: str, check: Any, *, optional: bool = False, **bounds: Any) -> None:
         """Replace a field with what a function of :mod:`agents.base.checks` makes of it."""

@@ -1,3 +1,3 @@
 """What acts: networks, tables and controllers, their distributions, and their ONNX form."""
 
-from agents.policies import controllers, network, table  # noqa: F401 - registers the kinds that a file can name
+from agents.policies import controllers, held, network, table  # noqa: F401 - registers the kinds in files

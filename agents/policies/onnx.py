@@ -18,6 +18,7 @@ from agents.base.files import ONNX, PathLike, replacing
 from agents.policies import onnx_guards
 from agents.policies.controllers import ControlLaw, Controller, ControllerPolicy, CorrectedPolicy
 from agents.policies.distributions import Noise
+from agents.policies.held import HeldPolicy, deciding
 from agents.policies.onnx_graph import (
     CONTROLLER_INPUT,
     MASK_INPUT,
@@ -27,6 +28,14 @@ from agents.policies.onnx_graph import (
     input_ports,
     policy_graph,
     ports,
+)
+from agents.policies.onnx_hold import (
+    STATE_INPUT,
+    STATE_OUTPUT,
+    add_hold,
+    held_digest,
+    remove_hold,
+    state_port,
 )
 from agents.policies.onnx_rows import has_independent_rows
 from agents.policies.policy import Policy
@@ -53,9 +62,13 @@ def _onnx() -> ModuleType:
     return checks.require("onnx", "onnx", "An ONNX file")
 
 
+def _hold_steps(policy: Policy) -> int:
+    return policy.steps if isinstance(policy, HeldPolicy) else 1
+
+
 def export_digest(policy: Policy, action_masks: bool = False) -> str:
     """Return the :attr:`OnnxPolicy.digest` of the file that :func:`write_onnx` writes. Needs no extra."""
-    digest = policy_graph(policy, action_masks).digest()
+    digest = held_digest(policy_graph(deciding(policy), action_masks).digest(), _hold_steps(policy))
     return _with_controller(digest, policy.controller) if isinstance(policy, CorrectedPolicy) else digest
 
 
@@ -69,15 +82,17 @@ def write_onnx(policy: Policy, path: PathLike, action_masks: bool = False) -> No
 
     Args:
         policy: A network, a table, or a correction, whose file has the further input ``controller_action``.
+            That of a held policy has the input ``state`` and the output ``next_state``.
         path: A name that ends in ``.onnx``. Only an ONNX file there is replaced.
         action_masks: Give the file the further input ``action_mask``.
     """
     onnx = _onnx()
     if Path(path).suffix.lower() != ".onnx":
         raise ValueError(f"The name of an ONNX file must end in .onnx, unlike {path}.")
-    graph = policy_graph(policy, action_masks)
+    graph = policy_graph(deciding(policy), action_masks)
     stated = {name: getattr(policy, name) for name in _SPACES}
-    model = _to_model(onnx_guards.add_guards(graph, **stated))
+    guarded = onnx_guards.add_guards(graph, **stated)
+    model = _to_model(add_hold(guarded, policy.action_space, _hold_steps(policy)))
     onnx.helper.set_model_props(model, {name: _space_to_json(space) for name, space in stated.items()})
     onnx.checker.check_model(model, full_check=True)
     with replacing(path, "wb", ONNX) as file:
@@ -88,7 +103,7 @@ class OnnxPolicy(Policy):
     """An ONNX file, run by onnxruntime. It ignores noise, and its raw actions are the environment's own.
 
     Attributes:
-        needs_masks: Whether it has the input ``action_mask``.
+        needs_masks, has_state: Whether it has the inputs ``action_mask`` and ``state``.
         digest: SHA-256 of what the file computes, never of what it says about itself. It is the
             :func:`export_digest` of the policy that was exported, unless the file has changed since.
     """
@@ -100,17 +115,38 @@ class OnnxPolicy(Policy):
         self.action_space = action_space
         self._observation_leaves = _leaves_by_name("observation", observation_space)
         self._outputs = [port.name for port in ports("action", action_space)]
-        self.needs_masks = any(value.name == MASK_INPUT for value in _session(content).get_inputs())
+        inputs = [value.name for value in _session(content).get_inputs()]
+        self.needs_masks, self.has_state = MASK_INPUT in inputs, STATE_INPUT in inputs
+        self._batch_state: dict[str, np.ndarray] = {}
 
     @cached_property
     def independent_rows(self) -> bool:  # type: ignore[override]
         """Whether the graph provably draws no random numbers and mixes no rows, so that it may be batched."""
         return has_independent_rows(_onnx().load_model_from_string(self._content))
 
-    def sample(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> Any:
-        return self._run(_feed(self._observation_leaves, observations), masks)
+    def start_batch(self) -> None:
+        self._batch_state = {}
 
-    def _run(self, feed: dict[str, np.ndarray], masks: np.ndarray | None) -> Any:
+    def sample(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> Any:
+        return self._run(_feed(self._observation_leaves, observations), masks, self._batch_state)
+
+    def start_episode(self) -> Any:
+        return {} if self.has_state else None
+
+    def act(self, observation: Any, state: Any, noise: Noise | None, mask: Any = None) -> Any:
+        if not self.has_state:
+            return super().act(observation, state, noise, mask)
+        feed = _feed(self._observation_leaves, spaces.as_batch(self.observation_space, observation)[0])
+        return self._run_one(feed, mask, state)
+
+    def _run_one(self, feed: dict[str, np.ndarray], mask: Any, state: dict[str, np.ndarray]) -> Any:
+        masks = None if mask is None else self.layout.read_mask(mask)[None]
+        return spaces.first_row(self._run(feed, masks, state))
+
+    def _run(
+        self, feed: dict[str, np.ndarray], masks: np.ndarray | None, state: dict[str, np.ndarray]
+    ) -> Any:
+        """Run the file. If it has a state, ``state`` is empty at an episode's start, and is changed here."""
         if self.needs_masks and masks is None:
             raise ValueError("This ONNX file needs the environment's action masks.")
         if masks is not None and not self.needs_masks:
@@ -119,13 +155,18 @@ class OnnxPolicy(Policy):
             )
         if masks is not None:
             feed[MASK_INPUT] = masks
+        if self.has_state:
+            rows = len(next(iter(feed.values())))
+            feed |= state or {STATE_INPUT: np.zeros((rows, state_port(STATE_INPUT, self.action_space).size))}
         try:
-            actions = _session(self._content).run(self._outputs, feed)
+            actions = _session(self._content).run(self._outputs + [STATE_OUTPUT] * self.has_state, feed)
         except Exception as error:  # onnxruntime has error types of its own
             for node, meaning in onnx_guards.FAILURES.items():
                 if node in str(error):
                     raise ValueError(meaning) from error
             raise
+        if self.has_state:
+            state[STATE_INPUT] = actions.pop()
         return spaces.assemble(self.action_space, iter(actions))
 
 
@@ -163,7 +204,7 @@ class OnnxCorrection(OnnxPolicy):
         feed = _feed(self._observation_leaves, spaces.as_batch(self.observation_space, observation)[0])
         controller_action = self._controller.act(observation, state, None, mask)
         feed |= _feed(self._action_leaves, spaces.as_batch(self.action_space, controller_action)[0])
-        return spaces.first_row(self._run(feed, None if mask is None else self.layout.read_mask(mask)[None]))
+        return self._run_one(feed, mask, {})
 
 
 @lru_cache(maxsize=4)
@@ -229,14 +270,20 @@ def read_onnx(
         raise ValueError(f"{path} has no input {CONTROLLER_INPUT}, so it takes no controller.")
     masked = any(port.name == MASK_INPUT for port in graph.inputs)
     inputs = input_ports(observation_space, action_space, corrects=corrects, masked=masked)
+    outputs = ports("action", action_space)
+    if not corrects and any(port.name == STATE_INPUT for port in graph.inputs):
+        inputs.append(state_port(STATE_INPUT, action_space))
+        outputs.append(state_port(STATE_OUTPUT, action_space))
     _check_ports(path, graph.inputs, inputs)
-    _check_ports(path, graph.outputs, ports("action", action_space))
+    _check_ports(path, graph.outputs, outputs)
 
     # A graph's digest stands for the file only if writing that graph gives this very model.
     model.ClearField("metadata_props")
-    unguarded = onnx_guards.remove_guards(graph)
-    if model == _to_model(onnx_guards.add_guards(unguarded, observation_space, action_space)):
-        digest = unguarded.digest()
+    unheld, steps = remove_hold(graph)
+    unguarded = onnx_guards.remove_guards(unheld)
+    guarded = onnx_guards.add_guards(unguarded, observation_space, action_space)
+    if model == _to_model(add_hold(guarded, action_space, steps)):
+        digest = held_digest(unguarded.digest(), steps)
     elif model == _to_model(graph):
         digest = graph.digest()
     else:

@@ -41,9 +41,7 @@ def add_guards(policy: Graph, observation_space: Space, action_space: Space) -> 
     * An integer action lies in its space whatever the input.
     * A discrete input outside its space, or a mask that allows no action, is an error in the runtime.
     """
-    unguarded = {port.name: f"{PREFIX}raw_{port.name}" for port in policy.outputs}
-    nodes = [node._replace(output=unguarded.get(node.output, node.output)) for node in policy.nodes]
-    graph = Graph(policy.inputs, policy.outputs, nodes, dict(policy.constants), PREFIX)
+    graph, unguarded = wrapping(policy, PREFIX)
     layout = action_layout(action_space)
 
     # Each of these has shape (batch, 1), and is 0 for a valid input. Adding it to the actions makes it run.
@@ -66,27 +64,40 @@ def add_guards(policy: Graph, observation_space: Space, action_space: Space) -> 
     return graph
 
 
+def wrapping(inner: Graph, prefix: str) -> tuple[Graph, dict[str, str]]:
+    """Return a copy of a graph whose outputs are yet to be written, and the new names of its own."""
+    renamed = {port.name: f"{prefix}raw_{port.name}" for port in inner.outputs}
+    nodes = [node._replace(output=renamed.get(node.output, node.output)) for node in inner.nodes]
+    return Graph(inner.inputs, inner.outputs, nodes, dict(inner.constants), prefix), renamed
+
+
 def remove_guards(graph: Graph) -> Graph:
     """Undo :func:`add_guards`. This goes by names, so add the guards again to see that they were ours."""
-    outputs = {f"{PREFIX}raw_{port.name}": port.name for port in graph.outputs}
+    return remove_wrapping(graph, PREFIX)
+
+
+def remove_wrapping(graph: Graph, prefix: str) -> Graph:
+    """Return the graph within a :func:`wrapping`."""
+    outputs = {f"{prefix}raw_{port.name}": port.name for port in graph.outputs}
     nodes: list[Node] = []
     for node in graph.nodes:
         if node.output in outputs:
             nodes.append(node._replace(output=outputs[node.output]))
-        elif not node.output.startswith(PREFIX) and node.output not in outputs.values():
+        elif not node.output.startswith(prefix) and node.output not in outputs.values():
             nodes.append(node)
-    constants = {name: array for name, array in graph.constants.items() if not name.startswith(PREFIX)}
+    constants = {name: array for name, array in graph.constants.items() if not name.startswith(prefix)}
     return Graph(graph.inputs, graph.outputs, nodes, constants)
 
 
-def _row_sums(graph: Graph, value: str, width: int) -> str:
+def row_sums(graph: Graph, value: str, width: int) -> str:
+    """Sum each row of a (batch, width) value, in float32."""
     return graph.add("MatMul", graph.cast(value, np.float32), np.ones((width, 1), np.float32))
 
 
 def _nan_unless_finite(graph: Graph, port: Port) -> str:
     """Sum ``x - x`` over each row: 0 if all of it is finite, and otherwise NaN."""
     x = graph.reshape(graph.cast(port.name, np.float64), [port.size])
-    return _row_sums(graph, graph.add("Sub", x, x), port.size)
+    return row_sums(graph, graph.add("Sub", x, x), port.size)
 
 
 def _fail_if_any(graph: Graph, counts: list[str], name: str) -> str:
@@ -105,7 +116,7 @@ def _assert_inside(graph: Graph, observation_space: Space, action_space: Space) 
             high = low + integers(leaf.n if isinstance(leaf, Discrete) else leaf.nvec).ravel() - 1
             x = graph.reshape(graph.cast(port.name, np.int64), [port.size])
             outside = graph.add("Or", graph.add("Less", x, low), graph.add("Greater", x, high))
-            counts.append(_row_sums(graph, outside, port.size))
+            counts.append(row_sums(graph, outside, port.size))
     return [_fail_if_any(graph, counts, _OUTSIDE_SPACE)] if counts else []
 
 
@@ -113,7 +124,7 @@ def _assert_some_allowed(graph: Graph, sizes: tuple[int, ...]) -> str:
     group_of_action = np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, axis=0)
     allowed = graph.add("MatMul", graph.cast(MASK_INPUT, np.float32), group_of_action)
     is_empty = graph.add("Less", allowed, np.ones(1, np.float32))
-    return _fail_if_any(graph, [_row_sums(graph, is_empty, len(sizes))], _EMPTY_MASK)
+    return _fail_if_any(graph, [row_sums(graph, is_empty, len(sizes))], _EMPTY_MASK)
 
 
 def _clip_integers(graph: Graph, action: str, decode: ActionScale | ActionOffset) -> str:

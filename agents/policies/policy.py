@@ -22,6 +22,14 @@ def no_shortcut(observation: Any, rng: np.random.Generator | None) -> None:
     """Stand in for :attr:`Policy.single_row` where a policy has none."""
 
 
+def check_no_nan(raw_actions: Any, observation: Any) -> None:
+    """Raise if the raw actions for this observation hold NaN."""
+    if isinstance(raw_actions, np.ndarray) and raw_actions.dtype.kind == "f" and np.isnan(raw_actions).any():
+        raise ValueError(
+            f"The policy's action is NaN for the observation {observation!r}, which overflows it."
+        )
+
+
 class Policy(ABC):
     """Maps a batch of observations to *raw actions*, and raw actions to the environment's actions.
 
@@ -103,14 +111,7 @@ class Policy(ABC):
         batch, _ = spaces.as_batch(self.observation_space, observation)
         masks = None if mask is None else self.layout.read_mask(mask)[None]
         raw_actions = self.sample(batch, noise, masks)
-        if (
-            isinstance(raw_actions, np.ndarray)
-            and raw_actions.dtype.kind == "f"
-            and np.isnan(raw_actions).any()
-        ):
-            raise ValueError(
-                f"The policy's action is NaN for the observation {observation!r}, which overflows it."
-            )
+        check_no_nan(raw_actions, observation)
         return spaces.first_row(self.to_actions(raw_actions))
 
     @cached_property

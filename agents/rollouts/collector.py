@@ -54,11 +54,12 @@ class Collector(Stateful):
     def collect(self, policy: Policy, num_envs: int, steps: int) -> RolloutBuffer:
         """Take the next ``steps`` steps in ``num_envs`` sub-environments, and count them."""
         counter = self._sampler.counter
-        if num_envs * steps > counter.allowance:
+        if num_envs * steps * self._sampler.action_repeat > counter.allowance:
             raise OutOfStepsError
         batch, place = self._go_to_place(policy, num_envs, steps)
         self.forget()  # until the rollout is whole, in case it is interrupted
-        rollout = self._to_buffer(self._play(batch, place, policy, steps), place, batch.can_restart)
+        played = self._play(batch, place, policy, steps)
+        rollout = self._to_buffer(played, place, batch.can_restart)
         self._observations = map_leaves(lambda rows: rows[-1], rollout.observations)
         place["features"] = self._features()
         _log_actions(place, rollout)
@@ -66,7 +67,7 @@ class Collector(Stateful):
         self._place = place
         self._plays = self._sampler.factory.plays
 
-        counter.timesteps += int(np.count_nonzero(rollout.active))
+        counter.timesteps += played.task_steps
         counter.episodes += len(rollout.lengths)
         counter.cost += float(rollout.costs["cost"].sum()) if "cost" in rollout.costs else 0.0
         return rollout

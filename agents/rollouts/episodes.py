@@ -65,6 +65,7 @@ class EpisodeBatch:
         underpaid: (N,) whether its last ``info["episode_cost"]`` was more than the sum of its costs.
         diverged: (N,) in the plain loop, whether it ended in NaN or an infinity; see :meth:`Sampler.run`.
         infos: If recorded, for each episode its batch's infos and its sub-environment in that batch.
+        task_steps: Where each step here is a held action, the same episodes in the task's own steps.
     """
 
     lengths: np.ndarray
@@ -79,6 +80,7 @@ class EpisodeBatch:
     infos: Any = None
     underpaid: Any = None
     diverged: Any = None
+    task_steps: "EpisodeBatch | None" = None
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -89,7 +91,9 @@ class EpisodeBatch:
         return np.arange(len(self.rewards))[:, None] < self.lengths
 
     def trajectories(self) -> list[Trajectory]:
-        """Return the recorded episodes one by one."""
+        """Return the recorded episodes one by one, in the task's own steps."""
+        if self.task_steps is not None:
+            return self.task_steps.trajectories()
         costs = self.costs.get("cost", np.zeros_like(self.rewards))
         return [
             Trajectory(

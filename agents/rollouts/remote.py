@@ -133,7 +133,7 @@ class RemoteBatch:
             "step",
             lambda share: (map_leaves(itemgetter(share), actions), active[share], cost_keys, keep_infos),
         )
-        observations, rewards, terminated, truncated, costs, infos = zip(*steps, strict=True)
+        observations, rewards, terminated, truncated, costs, infos, _ = zip(*steps, strict=True)
         return BatchStep(
             _joined(observations),
             np.concatenate(rewards),

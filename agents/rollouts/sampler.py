@@ -83,7 +83,10 @@ class Sampler:
 
     Attributes:
         mask_layout: With action masks, the layout by which they are read.
+        action_repeat: The most steps of the environment in one step of :attr:`problem`.
     """
+
+    action_repeat = 1
 
     def __init__(
         self,

@@ -60,12 +60,14 @@ class Ending(NamedTuple):
 class RecordedSteps(NamedTuple):
     """What :func:`run_steps` saw, time first. Entries of idle sub-environments mean nothing.
 
-    ``endings`` is by step. The fields after it are as in :class:`EpisodeBatch`, if they were recorded.
+    ``endings`` is by step, and ``task_steps`` counts the environments' steps. The fields after those are as
+    in :class:`EpisodeBatch`, if they were recorded.
     """
 
     rewards: np.ndarray
     costs: dict[str, np.ndarray]
     endings: dict[int, Ending]
+    task_steps: int
     observations: Any = None
     raw_actions: Any = None
     masks: Any = None
@@ -102,6 +104,7 @@ def run_steps(
     rewards, costs, infos, all_raw_actions, all_masks = [], [], [], [], []
     all_observations = [map_leaves(np.array, observations)] if record else []
     endings: dict[int, Ending] = {}
+    task_steps = 0
     for t in range(steps):
         masks = None if mask_layout is None else read_masks(batch, mask_layout, active)
         raw_actions = policy.sample(observations, noise, masks)
@@ -109,7 +112,7 @@ def run_steps(
         observations = step.observations
         rewards.append(step.rewards)
         costs.append(step.costs)
-        allowance -= playing
+        task_steps += step.task_steps or playing
 
         is_over = step.terminated | step.truncated
         is_due = t + 1 >= next_deadline
@@ -138,16 +141,17 @@ def run_steps(
             all_raw_actions.append(raw_actions)
             all_masks.append(masks)
             infos.append(step.infos)
-        if not playing or playing > allowance:
+        if not playing or task_steps + playing > allowance:
             break
 
     by_key = {key: np.array([step[i] for step in costs]) for i, key in enumerate(cost_keys)}
     if not record:
-        return RecordedSteps(np.array(rewards), by_key, endings)
+        return RecordedSteps(np.array(rewards), by_key, endings, task_steps)
     return RecordedSteps(
         np.array(rewards),
         by_key,
         endings,
+        task_steps,
         observations=map_leaves(lambda *rows: np.array(rows), *all_observations),
         raw_actions=map_leaves(lambda *rows: np.array(rows), *all_raw_actions),
         masks=None if mask_layout is None else np.array(all_masks),

@@ -92,6 +92,7 @@ class SACLagrangian(Agent):
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        action_repeat: int = 1,
     ) -> None:
         super().__init__(env, deterministic=deterministic, **self._given_arguments("deterministic"))
 

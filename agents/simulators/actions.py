@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -155,6 +157,16 @@ class ActionLayout:
             return self.leaves[0].decode(raw_actions)
         arrays = (leaf.decode(raw_actions[:, leaf.columns]) for leaf in self.leaves)
         return spaces.assemble(self.space, arrays)
+
+    def allows(self, masks: np.ndarray, actions: Any) -> np.ndarray:
+        """Return whether each row of :meth:`read_masks` allows that row of the environment's actions."""
+        choices = [
+            np.reshape(reduce(getitem, leaf.path, actions), (len(masks), -1)).astype(int) - leaf.decode.start
+            for leaf in self.leaves
+            if isinstance(leaf.decode, ActionOffset)
+        ]
+        flags = np.hstack(choices) + np.cumsum(self.sizes) - self.sizes
+        return np.take_along_axis(masks, flags, axis=1).all(axis=1)
 
     def check_maskable(self) -> None:
         """Raise if the space has no discrete actions to mask."""

@@ -27,7 +27,10 @@ from agents.simulators.simulator import (
 
 
 class BatchStep(NamedTuple):
-    """One step of every sub-environment. Where an episode ends, the values are its last transition's."""
+    """One step of every sub-environment. Where an episode ends, the values are its last transition's.
+
+    ``task_steps`` is how many steps the environments took in all, if not one for each that was active.
+    """
 
     observations: Any
     rewards: np.ndarray
@@ -35,6 +38,7 @@ class BatchStep(NamedTuple):
     truncated: np.ndarray
     costs: list[np.ndarray]
     infos: Any
+    task_steps: int | None = None
 
 
 class BatchedEnv(Protocol):

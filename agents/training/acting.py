@@ -16,8 +16,9 @@ from agents.evaluation.external import TrainedAgent
 from agents.evaluation.result import Evaluation
 from agents.policies.controllers import Controller, ControllerPolicy, PlainLoopPolicy
 from agents.policies.distributions import Noise
+from agents.policies.held import HeldPolicy, Hold, deciding
 from agents.policies.onnx import NOISE_REMOVED, ExportWarning, write_onnx
-from agents.policies.policy import Policy
+from agents.policies.policy import Policy, check_no_nan
 from agents.policies.table import TablePolicy
 from agents.rollouts.constraints import AnyConstraint
 from agents.simulators.simulator import Simulator, frozen_normalizers
@@ -29,6 +30,10 @@ from agents.training.state import AgentState
 NOISE_DROPPED = (
     "This agent keeps its limits by sampling, and its most likely action is another policy, which may break "
     "them. Leave out deterministic=True, certify that policy itself, or train with deterministic=True."
+)
+_PASS_THE_STATE = (
+    "Start each episode with action, state = predict(observation, episode_start=True), "
+    "and go on with action, state = predict(observation, state)."
 )
 
 
@@ -52,12 +57,28 @@ def _episode_state(policy: PlainLoopPolicy, state: Any, is_start: bool) -> Any:
     if is_start or not policy.controller.has_memory:
         return policy.start_episode()
     if state is None:
-        raise ValueError(
-            "This agent's controller has memory. Start each episode with "
-            "action, state = predict(observation, episode_start=True), "
-            "and go on with action, state = predict(observation, state)."
-        )
+        raise ValueError(f"This agent's controller has memory. {_PASS_THE_STATE}")
     return state
+
+
+def _predict_held(
+    policy: HeldPolicy, observation: Any, state: Any, episode_start: Any, rng: Any, masks: Any
+) -> tuple[Any, Hold]:
+    """Return the action and the next hold. The given one stays as it is."""
+    batch, is_single = spaces.as_batch(policy.observation_space, observation)
+    rows = spaces.batch_size(batch)
+    starts = np.broadcast_to(np.asarray(episode_start, dtype=bool).ravel(), rows)
+    hold = None
+    if not starts.all():
+        if not (isinstance(state, tuple) and len(state) == 2 and len(state[1]) == rows):
+            raise ValueError(f"This agent holds each action for {policy.steps} steps. {_PASS_THE_STATE}")
+        hold = Hold(state[0], np.where(starts, 0, state[1]))
+    if masks is not None:
+        masks = policy.layout.read_mask(masks)[None] if is_single else policy.layout.read_masks(masks, rows)
+    hold = policy.advance(hold, batch, None if rng is None else Noise(rng, rows), masks)
+    check_no_nan(hold.raw_actions, observation)
+    actions = policy.to_actions(hold.raw_actions.copy())
+    return spaces.first_row(actions) if is_single else actions, hold
 
 
 def _predict(
@@ -70,6 +91,8 @@ def _predict(
     masks: Any,
 ) -> tuple[Any, Any]:
     """Return the action and the next state; see :meth:`Agent.predict`. With no ``rng`` there is no noise."""
+    if isinstance(policy, HeldPolicy):
+        return _predict_held(policy, observation, state, episode_start, rng, masks)
     if spaces.is_single(space, observation):
         noise = None if rng is None else Noise(rng, 1)
         if not isinstance(policy, PlainLoopPolicy):
@@ -110,6 +133,8 @@ def _probabilities(policy: Policy, observation: Any, masks: Any, deterministic: 
         )
     if isinstance(policy, PlainLoopPolicy):
         raise ValueError("A policy with a controller in it does not state its probabilities. Use predict.")
+    if isinstance(policy, HeldPolicy):
+        raise ValueError("With action_repeat, an action depends on the one that is held. Use predict.")
     batch, is_single = spaces.as_batch(policy.observation_space, observation)
     rows = spaces.batch_size(batch)
     if masks is not None:
@@ -186,14 +211,14 @@ class ActingAgent(TrainedAgent):
         tuple of arrays, as in Gymnasium's vector environments.
 
         Args:
-            state: For a controller with memory, the state that the last call returned.
-            episode_start: For a controller with memory, whether an episode starts here, or that for each row.
+            state: For ``action_repeat`` or a controller with memory, the state that the last call returned.
+            episode_start: For those, whether an episode starts here, or that for each row.
             deterministic: Take the most likely action. An agent made with ``deterministic=True`` always does.
             action_masks: The environment's mask, or one for each row of a batch; see
                 :meth:`ActionLayout.read_mask`. An agent made with ``action_masks=True`` needs it.
 
         Returns:
-            The action, and the state for the next call, which is None unless a controller has memory.
+            The action, and the state for the next call, which is None unless the policy needs one.
         """
         own = self.state
         if own.action_masks:
@@ -225,6 +250,7 @@ class ActingAgent(TrainedAgent):
         Its input ``observation`` and its output ``action`` have a leading batch axis, the spaces' dtypes
         and the environment's units. A Dict or Tuple has one for each leaf, such as ``observation.temp``.
         An agent with masks has the further input ``action_mask``, and a correction ``controller_action``.
+        With ``action_repeat`` the output ``next_state`` is the next input ``state``, which starts as zeros.
 
         Args:
             deterministic: Write the noiseless form of a policy that samples, which is another policy than
@@ -283,7 +309,7 @@ class ActingAgent(TrainedAgent):
     def acts_with_noise(self) -> bool:
         """Return whether ``predict`` samples by default."""
         # A mask can rule out a table's only action, and the table then draws among the others.
-        falls_back = self.action_masks and isinstance(self.policy, TablePolicy)
+        falls_back = self.action_masks and isinstance(deciding(self.policy), TablePolicy)
         return not self.deterministic and (self.policy.is_random or falls_back)
 
     def _was_judged_with_noise(self) -> bool:

@@ -130,7 +130,9 @@ class Agent(ActingAgent):
                 raise ValueError("The controller takes action masks. Give the agent action_masks=True.")
             if not self._tunes_controller():
                 spaces.check_supported(state.observation_space, state.action_space)
-            state.settings = self._build_settings(preset, settings, safe_envs.get_time_limit(factory.env))
+            steps = safe_envs.get_time_limit(factory.env)
+            decisions = steps and -(-steps // checks.count("action_repeat", settings.get("action_repeat", 1)))
+            state.settings = self._build_settings(preset, settings, decisions)
             if cost_limit is FROM_ENV and not self._takes_env_limit():
                 cost_limit = None
             self._runtime.attach(factory, cost_limit, constraints, self._make_learner)
@@ -255,7 +257,7 @@ class Agent(ActingAgent):
     ) -> Training:
         """Set a call of ``learn`` up. The workers are released when ``stack`` closes."""
         independent = checks.flag("independent", independent)
-        learner = self._runtime.current_learner(self._make_learner)
+        learner = self._runtime.trainee(self._runtime.current_learner(self._make_learner))
         factory = learner.sampler.factory
         problem = self._runtime.problem
         if certify is not None and not (self.constraints or self._takes_env_limit()):

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import safe_envs
 from agents.base import archive
+from agents.learning.holding import HoldingLearner
 from agents.learning.learner import Learner
 from agents.policies.controllers import CorrectedPolicy
+from agents.policies.held import deciding, held
 from agents.policies.policy import Policy
 from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.decisions import DecisionSampler
 from agents.rollouts.problem import CMDP, CostLimit, state_problem, with_correction
 from agents.rollouts.remote import usable_pool
 from agents.rollouts.sampler import Sampler
@@ -95,10 +98,21 @@ class Runtime:
         if not self.is_tuning:
             alone = controller is not None and controller.has_one_memory
             factory.prepare_training(self.pool.workers, state.action_masks, alone)
-        self.learner = make_learner(
-            Sampler(factory, problem, state.counter, self.pool, controller), state.rng
-        )
+        sampler = Sampler(factory, problem, state.counter, self.pool, controller)
+        if state.settings.action_repeat > 1:
+            sampler = DecisionSampler(sampler, state.settings.action_repeat)
+        self.learner = make_learner(sampler, state.rng)
         return self.learner
+
+    @staticmethod
+    def trainee(learner: Learner) -> Learner:
+        """Return the learner as the training loop meets it: in the task's own steps."""
+        sampler = learner.sampler
+        return (
+            cast(Learner, HoldingLearner(learner, sampler))
+            if isinstance(sampler, DecisionSampler)
+            else learner
+        )
 
     def _reattach(
         self, factory: EnvFactory, stored: Mapping[str, Any] | None, make_learner: MakeLearner
@@ -155,7 +169,7 @@ class Runtime:
         """Return a policy of the learner as the one that acts in the user's environment."""
         state = self._state
         if state.controller is None or self.is_tuning:
-            return policy
+            return held(policy, state.settings.action_repeat)
         return CorrectedPolicy(
             state.controller, state.observation_space, state.action_space, policy, state.correction
         )
@@ -166,7 +180,7 @@ class Runtime:
         if isinstance(deployed, CorrectedPolicy):
             self.learner.adopt(deployed.network)
         elif not self._is_correcting:
-            self.learner.adopt(deployed)
+            self.learner.adopt(deciding(deployed))
 
     def close(self) -> None:
         """Close the environments that were made here. New ones are made when they are needed."""

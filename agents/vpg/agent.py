@@ -96,6 +96,7 @@ class VPG(Agent):
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        action_repeat: int = 1,
         # VPGSettings
         gamma: float | None = None,
         estimator: str = "plug_in",
