@@ -29,6 +29,7 @@ from agents.evaluation.external import EvaluatedPolicy
 from agents.evaluation.predictors import Predictor, SB3Model
 from agents.evaluation.sample import Sample, episode_digest
 from agents.policies.distributions import Noise
+from agents.policies.held import deciding
 from agents.policies.policy import Policy
 from agents.rollouts.episodes import EpisodeBatch
 from agents.rollouts.plain_loop import Episode, decode_episode, encode_episode
@@ -461,7 +462,7 @@ def make_player(
     factory = sampler.factory
     is_vector = factory.native or (factory.is_vector and type(factory.env) is not SyncVectorEnv)
     # A policy class of the user's may have a memory or a generator, which only the plain loop's replay shows.
-    is_ours = type(evaluated.policy).__module__.startswith("agents.")
+    is_ours = type(deciding(evaluated.policy)).__module__.startswith("agents.")
     if batched and is_vector and is_ours and evaluated.policy.independent_rows:
         return BatchPlayer(sampler, evaluated, record, replays)
     return PlainPlayer(sampler, evaluated, record, replays)
