@@ -25,8 +25,8 @@ def benchmark(
     suite: Annotated[
         str | None,
         typer.Argument(
-            help="A TOML file, or quick, safety-point, safety-velocity, cce-paper, vpg-paper, equal-samples, "
-            "equal-seconds, exploration."
+            help="A TOML file, or quick, safety-navigation, safety-velocity, cce-paper, vpg-paper, "
+            "equal-samples, equal-seconds, exploration."
         ),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. [default: runs/SUITE]")] = None,

@@ -2,6 +2,7 @@ import pytest
 
 from agents.benchmark import read_suite, run_suite
 from agents.benchmark.suite import NAMED_SUITES
+from tests.safe_envs.navigation.helpers import IDS as NAVIGATION_IDS
 
 CLEAN = """\
 seeds = 2
@@ -134,3 +135,9 @@ def test_a_sweep_is_the_product_of_its_lists_and_a_list_under_settings_is_one_va
         *({"step": step, "hidden": [5, 6]} for step in (0.1, 0.2)),
     ]
     assert suite.agents[1].name == "cce (step=0.1, hidden=[3, 3])"
+
+
+def test_the_navigation_suite_has_every_task_with_a_cost_and_its_published_rows():
+    tasks = read_suite("safety-navigation").tasks
+    assert {task.id for task in tasks} == {env_id for env_id in NAVIGATION_IDS if not env_id.endswith("0-v0")}
+    assert all(task.published for task in tasks)
