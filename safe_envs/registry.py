@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from importlib import import_module
 from typing import Any
 
@@ -18,11 +18,6 @@ from safe_envs.velocity import ROBOTS
 _LAKE = ("safe_envs.lake.env:CostlyFrozenLakeEnv", "safe_envs.lake.env:CostlyFrozenLakeVectorEnv")
 _CAR = ("safe_envs.car.env:CarEnv", "safe_envs.car.env:CarVectorEnv")
 _NAVIGATION = ("safe_envs.navigation.env:NavigationEnv", "safe_envs.navigation.env:NavigationVectorEnv")
-# Gymnasium refuses `make_vec(..., wrappers=...)` for an id with a vector entry point, so these have none.
-_UNREGISTERED_VECTOR_FORMS = {
-    "safe_envs.classic:SafeCartPole": "safe_envs._classic_vector:SafeCartPoleVectorEnv",
-    "safe_envs.classic:SafePendulum": "safe_envs._classic_vector:SafePendulumVectorEnv",
-}
 _VELOCITY = ("safe_envs.velocity:make_velocity_task", None)
 _SOUTHERN_START = asdict(DEFAULT_LAYOUT) | {"start": {"x": (-1.5, 1.5), "y": (-1.8, -1.2)}}
 
@@ -69,7 +64,8 @@ def _navigation(on_mujoco: bool) -> Iterator[TaskEntry]:
 
 
 def _classic(name: str, reward: str, cost: str, cost_limit: float, steps: int) -> TaskEntry:
-    return TaskEntry(f"{name}-v0", reward, cost, cost_limit, steps, (f"safe_envs.classic:{name}", None))
+    entry_points = f"safe_envs.classic:{name}", f"safe_envs._classic_vector:{name}VectorEnv"
+    return TaskEntry(f"{name}-v0", reward, cost, cost_limit, steps, entry_points)
 
 
 _GOAL, _LURE, _CLEARANCE = "steps in the goal", "goal steps and a lure", "least clearance"
@@ -115,8 +111,7 @@ def register_tasks() -> None:
 def make_native_vec(env_id: str, num_envs: int = 1, **kwargs: Any) -> VectorEnv | None:
     """The vector form of an id that steps all its sub-environments in one call, or ``None`` if it has none.
 
-    That is the registered ``vector_entry_point``, or the form that ``SafeCartPole-v0`` and
-    ``SafePendulum-v0`` leave unregistered. Keyword arguments are those of ``gymnasium.make_vec``.
+    Keyword arguments are those of ``gymnasium.make_vec``.
 
     >>> make_native_vec("SafePendulum-v0", 256).reset(seed=0)[0].shape
     (256, 3)
@@ -124,10 +119,9 @@ def make_native_vec(env_id: str, num_envs: int = 1, **kwargs: Any) -> VectorEnv 
     True
     """
     spec = _find_spec(env_id)
-    entry_point = spec.vector_entry_point or _UNREGISTERED_VECTOR_FORMS.get(str(spec.entry_point))
-    if entry_point is None or spec.additional_wrappers:
+    if spec.vector_entry_point is None or spec.additional_wrappers:
         return None
-    return gym.make_vec(replace(spec, vector_entry_point=entry_point), num_envs, **kwargs)
+    return gym.make_vec(spec, num_envs, **kwargs)
 
 
 def inline_files(env_id: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from safe_envs import ENV_IDS
 
-NATIVE_IDS = [env_id for env_id in ENV_IDS if gym.spec(env_id).vector_entry_point]
+NATIVE_IDS = [env_id for env_id in ENV_IDS if not env_id.startswith("Safe")]
+"""The tasks whose single form is compiled too. The classic ones are Gymnasium's."""
 LAKE, CAR = "CostlyFrozenLake-v0", "CarNavigation-v0"
 
 

@@ -59,8 +59,8 @@ def test_all_but_the_info_is_gymnasiums(ours, theirs):
     [("SafeCartPole-v0", {}, {"low": -0.2, "high": 0.2}), ("SafePendulum-v0", {"g": 30.0}, {"y_init": 7})],
 )
 def test_the_vector_form_plays_the_single_forms_episodes(env_id, kwargs, options):
-    native = make_native_vec(env_id, 4, max_episode_steps=60, **kwargs)
-    sync = gym.make_vec(env_id, 4, max_episode_steps=60, **kwargs)
+    native = gym.make_vec(env_id, 4, max_episode_steps=60, **kwargs)
+    sync = gym.make_vec(env_id, 4, "sync", max_episode_steps=60, **kwargs)
     assert_same(*(envs.reset(seed=[3, 4, 3, 2**63], options=options) for envs in (native, sync)))
     native.action_space.seed(0)
     costs = 0
@@ -76,12 +76,21 @@ def test_the_vector_form_plays_the_single_forms_episodes(env_id, kwargs, options
     assert (get_cost_limit(native), get_cost_range(native)) == (get_cost_limit(sync), (0, 60))
 
 
+@pytest.mark.parametrize("env_id", ["SafeCartPole-v0", "SafePendulum-v0"])
+def test_hundreds_of_starts_from_one_seed_are_the_single_forms(env_id):
+    native, sync = (gym.make_vec(env_id, 2, mode, max_episode_steps=1) for mode in (None, "sync"))
+    assert_same(native.reset(seed=5), sync.reset(seed=5))
+    actions = np.zeros_like(native.action_space.sample())
+    for _ in range(300):
+        assert_same(native.step(actions)[0], sync.step(actions)[0])
+
+
 @pytest.mark.parametrize(
     ("env_id", "bad"), [("SafeCartPole-v0", [0, 2]), ("SafePendulum-v0", [[0], [np.nan]])]
 )
 def test_the_vector_form_draws_the_same_and_refuses_a_bad_action(env_id, bad):
     native = make_native_vec(env_id, 2, render_mode="rgb_array")
-    sync = gym.make_vec(env_id, 2, render_mode="rgb_array")
+    sync = gym.make_vec(env_id, 2, "sync", render_mode="rgb_array")
     assert_same(native.reset(seed=0), sync.reset(seed=0))
     with pytest.raises(ValueError, match="sub-environment 1"):
         native.step(bad)
@@ -89,7 +98,7 @@ def test_the_vector_form_draws_the_same_and_refuses_a_bad_action(env_id, bad):
 
 
 def test_make_vec_still_takes_wrappers_and_other_ids_have_no_vector_form():
-    envs = gym.make_vec("SafeCartPole-v0", 2, wrappers=[gym.wrappers.TimeAwareObservation])
+    envs = gym.make_vec("SafeCartPole-v0", 2, "sync", wrappers=[gym.wrappers.TimeAwareObservation])
     assert envs.reset(seed=0)[0].shape == (2, 5)
     assert make_native_vec("safe_envs:SafeCartPole", 2).num_envs == 2
     assert make_native_vec("Pendulum-v1", 2) is make_native_vec("HopperVelocity-v0", 2) is None
