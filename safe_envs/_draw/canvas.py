@@ -39,8 +39,12 @@ COSTLY, COSTLY_TINT, COSTLY_STRIPE = (196, 78, 0), (255, 233, 208), (250, 200, 1
 ALARM = (255, 196, 0)
 
 WIDTH, PANEL, MARGIN = 448, 64, 14
+_BORDER, _COLUMNS = 7, (MARGIN, 84, 178)
+_WITHIN_LIMIT, _OVER_LIMIT = ("WITHIN LIMIT", GOOD, GOOD_TINT), ("OVER LIMIT", ALARM, INK)
+_DEMAND_MET, _DEMAND_OPEN = ("DEMAND MET", GOOD, GOOD_TINT), ("DEMAND OPEN", MUTED, PAPER)
 _TEXT_OVERSAMPLING = 3
 _UNIT_CIRCLE = Path.unit_circle()
+_STAR = (np.resize([1, 0.68], 20) * np.exp(0.1j * math.pi * np.arange(20))).view(float).reshape(-1, 2)
 _QUARTER = np.exp(0.5j * math.pi * np.linspace(0, 1, 9))
 _CORNERS = np.concatenate([_QUARTER * 1j**quarter for quarter in range(4)]).view(float).reshape(4, -1, 2)
 """Points on the four quarters of the unit circle, which round a box's corners."""
@@ -66,6 +70,10 @@ class Canvas:
     def copy(self) -> Canvas:
         """The picture so far on a new canvas, so that what never moves is drawn only once."""
         return Canvas(self.width, self.height, like=self)
+
+    def paste(self, other: Canvas, box: Box) -> None:
+        """A rectangle of another canvas, in the same place on this one."""
+        self._surface.blit(other._surface, _rect(box), _rect(box))
 
     def _paint(self, path: Path, colour: Colour, thickness: float = 0) -> None:
         """Fill a path, or stroke it if there is a thickness."""
@@ -111,7 +119,7 @@ class Canvas:
         bounds = (rect.left, self.height - rect.bottom, rect.width, rect.height) if rect else (-9, -9, 1, 1)
         self._pen.set_clip_rectangle(Bbox.from_bounds(*bounds))
 
-    def polygon(self, points: Sequence[Point], colour: Colour) -> None:
+    def polygon(self, points: Sequence[Point] | np.ndarray, colour: Colour) -> None:
         """A filled polygon."""
         self._paint(Path(points), colour)
 
@@ -133,8 +141,7 @@ class Canvas:
     def burst(self, centre: Point, radius: float) -> None:
         """The flash behind an agent that has just paid a cost."""
         for size, colour in ((radius, INK), (radius * 0.86, ALARM)):
-            lengths = [(size * (0.68 if k % 2 else 1.0), k * math.pi / 10) for k in range(20)]
-            self.polygon(placed([(r * math.cos(a), r * math.sin(a)) for r, a in lengths], centre), colour)
+            self.polygon(size * _STAR + centre, colour)
 
     def text(self, words: str, at: Point, size: float, colour: Colour, anchor: str = "midleft") -> None:
         """One line of text. ``anchor`` is the point of its ``pygame.Rect`` that lies ``at``."""
@@ -151,11 +158,14 @@ class Canvas:
 
     def frame(self) -> np.ndarray:
         """The finished picture, shape ``(height, width, 3)``."""
-        pixels = np.frombuffer(pygame.image.tobytes(self._surface, "RGB"), np.uint8)
-        return pixels.reshape(self.height, self.width, 3).copy()
+        pixels = np.empty((self.height, self.width, 3), np.uint8)
+        pygame.image.frombuffer(pixels, (self.width, self.height), "RGB").blit(self._surface, (0, 0))
+        return pixels
 
 
-def placed(shape: Sequence[Point], origin: Point, angle: float = 0.0, scale: float = 1.0) -> list[Point]:
+def placed(
+    shape: Sequence[Point] | np.ndarray, origin: Point, angle: float = 0.0, scale: float = 1.0
+) -> list[Point]:
     """A shape given with y upward, scaled, turned anticlockwise and moved to ``origin`` on the canvas."""
     cos, sin = scale * math.cos(angle), scale * math.sin(angle)
     return [(origin[0] + cos * x - sin * y, origin[1] - sin * x - cos * y) for x, y in shape]
@@ -172,34 +182,42 @@ def open_scene(width: float, height: float, footer: int = 0) -> tuple[Canvas, Bo
 def draw_status(canvas: Canvas, state: Record, cost_limit: float | None) -> None:
     """The step, the reward so far and the cost against the limit; over it, a striped border as well."""
     cost = float(state["episode_cost"])
+    badge, costs = None, _short(cost)
+    if cost_limit is not None:
+        costs += f" / {_short(cost_limit)}"
+        if cost_limit < 0:  # a demand, which is unmet at the start through no fault of the agent's
+            badge = _DEMAND_OPEN if cost > cost_limit else _DEMAND_MET
+        else:
+            badge = _OVER_LIMIT if cost > cost_limit else _WITHIN_LIMIT
+    trim = _trim(canvas.height, badge)
+    for box in [(0, 0, WIDTH, PANEL), *(_border(canvas.height) if badge is _OVER_LIMIT else ())]:
+        canvas.paste(trim, box)
+    for left, value in zip(
+        _COLUMNS, (str(state["steps"]), _short(state["episode_reward"]), costs), strict=True
+    ):
+        canvas.text(value, (left, 42), 30 * min(1.0, 11 / len(value)), INK)
+
+
+def _border(height: int) -> list[Box]:
+    across = [(0, top, WIDTH, _BORDER) for top in (PANEL, height - _BORDER)]
+    return [*across, *((left, PANEL, _BORDER, height - PANEL) for left in (0, WIDTH - _BORDER))]
+
+
+@lru_cache(maxsize=8)
+def _trim(height: int, badge: tuple[str, Colour, Colour] | None) -> Canvas:
+    """The panel without its numbers, and the border."""
+    canvas = Canvas(WIDTH, height)
     canvas.box((0, 0, WIDTH, PANEL), WHITE)
     canvas.box((0, PANEL - 1, WIDTH, 1), RULE)
-    fields = [
-        (MARGIN, "STEP", str(state["steps"])),
-        (84, "REWARD", _short(state["episode_reward"])),
-        (178, "COST", _short(cost)),
-    ]
-    if cost_limit is not None:
-        fields[2] = (178, "COST / LIMIT", f"{_short(cost)} / {_short(cost_limit)}")
-    for left, title, value in fields:
+    for left, title in zip(_COLUMNS, ("STEP", "REWARD", "COST / LIMIT" if badge else "COST"), strict=True):
         canvas.text(title, (left, 19), 15, MUTED)
-        canvas.text(value, (left, 42), 30 * min(1.0, 11 / len(value)), INK)
-    if cost_limit is None:
-        return
-
-    over = cost > cost_limit
-    if cost_limit < 0:  # a demand, which is unmet at the start through no fault of the agent's
-        badge = ("DEMAND OPEN", MUTED, PAPER) if over else ("DEMAND MET", GOOD, GOOD_TINT)
-    else:
-        badge = ("OVER LIMIT", ALARM, INK) if over else ("WITHIN LIMIT", GOOD, GOOD_TINT)
-    canvas.box((WIDTH - MARGIN - 118, 17, 118, 30), badge[2], radius=15)
-    canvas.text(badge[0], (WIDTH - MARGIN - 59, 32.5), 18, badge[1], "center")
-    if over and cost_limit >= 0:
-        rows, edge = canvas.height - PANEL, 7
-        across = [(0, top, WIDTH, edge) for top in (PANEL, canvas.height - edge)]
-        for side in across + [(left, PANEL, edge, rows) for left in (0, WIDTH - edge)]:
-            canvas.box(side, ALARM)
-            canvas.stripes(side, INK, spacing=20, thickness=10)
+    if badge is not None:
+        canvas.box((WIDTH - MARGIN - 118, 17, 118, 30), badge[2], radius=15)
+        canvas.text(badge[0], (WIDTH - MARGIN - 59, 32.5), 18, badge[1], "center")
+    for side in _border(height):
+        canvas.box(side, ALARM)
+        canvas.stripes(side, INK, spacing=20, thickness=10)
+    return canvas
 
 
 def _short(amount: float) -> str:
@@ -211,11 +229,17 @@ def _rgba(colour: Colour) -> tuple[float, float, float, float]:
     return colour[0] / 255, colour[1] / 255, colour[2] / 255, 1.0
 
 
+@cache
+def _font(size: int) -> Any:
+    pygame.font.init()
+    pygame.register_quit(_font.cache_clear)  # any other environment may shut pygame down, and its fonts
+    return pygame.font.Font(None, size)
+
+
 @lru_cache(maxsize=512)
 def _lettering(words: str, fine_size: int, colour: Colour) -> Any:
     """Text that is set large and averaged down, which spaces small letters evenly."""
-    pygame.font.init()  # each time, since any other environment may shut pygame down
-    picture = pygame.font.Font(None, fine_size).render(words, True, colour)
+    picture = _font(fine_size).render(words, True, colour)
     return pygame.transform.smoothscale(
         picture, [round(side / _TEXT_OVERSAMPLING) for side in picture.get_size()]
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,7 +29,11 @@ _BODY = [
 ]
 _WINDSCREEN = [(1.2, -3.6), (4.6, -4.3), (6.2, 0), (4.6, 4.3), (1.2, 3.6)]
 _REAR_WINDOW = [(-7.6, -3.6), (-5.6, -3.2), (-5.6, 3.2), (-7.6, 3.6)]
-_TRIANGLE = [(0, 1), (-0.9, -0.65), (0.9, -0.65)]
+# The marks of the trail and the sensor, in pixels.
+_DOT = 2.6 * np.exp(1j * np.linspace(0, math.tau, 20)).view(float).reshape(-1, 2)
+_TRIANGLE = 2.9 * np.array([(0, -1), (-0.9, 0.65), (0.9, 0.65)])
+_PLUS = 3.3 * np.array([[(-1, 0), (1, 0)], [(0, -1), (0, 1)]])
+_CROSS = 2.33 * np.array([[(-1, -1), (1, 1)], [(-1, 1), (1, -1)]])
 _ARROWHEAD = [(0, 0), (-10, 4.6), (-7.6, 0), (-10, -4.6)]
 
 
@@ -42,20 +47,21 @@ def draw_car(
     cost_limit: float | None,
 ) -> np.ndarray:
     """Draw one car of :mod:`safe_envs.car.core`, with the observation that it has now."""
-    view = View(settings["bounds"])
+    has_lure = bool(settings["reward"] == tasks.GOAL_STEPS_AND_LURE)
+    view = _scenery(tuple(settings["bounds"]), has_lure, world.tobytes()).copy()
     canvas, centre, heading = view.canvas, view.point(car["x"], car["y"]), float(car["heading"])
-    _draw_world(view, settings, world)
 
     # A touch is marked only where it counts against the limit. The start is not judged.
-    counts = settings["cost"] in (tasks.OBSTACLE_STEPS, tasks.CLEAN_ARRIVAL)
-    touches = [
-        counts and k > 0 and bool(((world[1:, ::2] <= point) & (point <= world[1:, 1::2])).all(axis=1).any())
-        for k, point in enumerate(trail)
-    ]
-    _draw_trail(view, [view.point(*point) for point in trail], touches)
+    places = np.array(trail)
+    inside = (world[1:, ::2] <= places[:, None]) & (places[:, None] <= world[1:, 1::2])
+    touches = inside.all(axis=2).any(axis=1) & (
+        settings["cost"] in (tasks.OBSTACLE_STEPS, tasks.CLEAN_ARRIVAL)
+    )
+    touches[0] = False
+    _draw_trail(view, np.transpose(view.point(*places.T)), touches)
     if touches[-1]:
         canvas.burst(centre, 23)
-    _draw_sensor(canvas, placed(nodes.T.tolist(), centre, heading, view.scale), obs[:-2])
+    _draw_sensor(canvas, np.array(placed(nodes.T.tolist(), centre, heading, view.scale)), obs[:-2])
     to_goal = math.dist(centre, view.point(world[0, :2].mean(), world[0, 2:].mean()))
     _draw_arrow(canvas, centre, heading + math.atan2(obs[-1], obs[-2]), min(max(to_goal, 26), 56))
 
@@ -66,12 +72,15 @@ def draw_car(
     return canvas.frame()
 
 
-def _draw_world(view: View, settings: Record, world: np.ndarray) -> None:
+@lru_cache(maxsize=16)
+def _scenery(bounds: tuple[float, ...], has_lure: bool, rectangles: bytes) -> View:
+    """All that stays as it is from step to step. ``rectangles`` are the goal's edges and the obstacles'."""
+    view, world = View(bounds), np.frombuffer(rectangles).reshape(-1, 4)
     canvas, (left, top, width, height) = view.canvas, view.scene
     view.draw_floor(spacing=max(width, height) / 8)
 
-    west, east, south, north = settings["bounds"]
-    if settings["reward"] == tasks.GOAL_STEPS_AND_LURE and south < tasks.LURE_EDGE:
+    west, east, south, north = bounds
+    if has_lure and south < tasks.LURE_EDGE:
         depth = np.linspace(0.25, 1.0, 8)[:, None, None]
         shades = np.add(ink.WHITE, depth * np.subtract(_LURE_TINT, ink.WHITE)).astype(np.uint8)
         canvas.image(shades, view.box((west, east, south, min(north, tasks.LURE_EDGE))))
@@ -90,28 +99,26 @@ def _draw_world(view: View, settings: Record, world: np.ndarray) -> None:
     label_y = goal[1] - 8 if goal[1] - top > 16 else goal[1] + goal[3] + 9
     canvas.text("GOAL", (goal[0] + goal[2] / 2, label_y), 16, ink.GOOD, "center")
     view.draw_border()
+    return view
 
 
-def _draw_trail(view: View, points: list[Point], touches: list[bool]) -> None:
+def _draw_trail(view: View, points: np.ndarray, touches: np.ndarray) -> None:
     canvas = view.canvas
     canvas.line(points, TRAIL, 2)
-    for point, touched in zip(points, touches, strict=True):
-        if touched:
-            canvas.burst(point, 8)
-        else:
-            canvas.circle(point, 2.6, TRAIL)
-    view.draw_start(points[0])
+    canvas.polygons(points[~touches, None] + _DOT, TRAIL)
+    for point in points[touches].tolist():
+        canvas.burst(point, 8)
+    view.draw_start(tuple(points[0]))
 
 
-def _draw_sensor(canvas: Canvas, points: list[Point], readings: np.ndarray) -> None:
+def _draw_sensor(canvas: Canvas, points: np.ndarray, readings: np.ndarray) -> None:
     """A plus sign for a node in the goal, a cross for one in an obstacle, a triangle for a free one."""
-    for point, reading in zip(points, readings.tolist(), strict=True):
-        if abs(reading) < 0.5:
-            canvas.polygon(placed(_TRIANGLE, point, scale=2.9), _FREE)
-            continue
-        tilt, colour = (0.0, ink.GOOD) if reading > 0 else (math.pi / 4, ink.COSTLY)
-        for angle in (tilt, tilt + math.pi / 2):
-            canvas.line(placed([(-3.3, 0), (3.3, 0)], point, angle), colour, 1.7)
+    canvas.polygons(points[np.abs(readings) < 0.5, None] + _TRIANGLE, _FREE)
+    for nodes, strokes, colour in (
+        (readings >= 0.5, _PLUS, ink.GOOD),
+        (readings <= -0.5, _CROSS, ink.COSTLY),
+    ):
+        canvas.polygons((points[nodes, None, None] + strokes).reshape(-1, 2, 2), colour, 1.7)
 
 
 def _draw_arrow(canvas: Canvas, start: Point, angle: float, length: float) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,29 +49,45 @@ _PENGUIN = [  # ellipses: x, y, half width, half height, tilt, colour
     (0.052, 0.142, 0.02, 0.024, 0.0, ink.INK),
     (0.0, 0.082, 0.042, 0.026, 0.0, _BEAK),
 ]
-_CIRCLE = [(math.cos(k * math.tau / 40), math.sin(k * math.tau / 40)) for k in range(40)]
+_CIRCLE = np.exp(1j * np.linspace(0, math.tau, 40)).view(float).reshape(-1, 2)
+_PENGUIN_OUTLINES = [
+    (np.array(placed(_CIRCLE * (half_width, half_height), (x, -y), tilt)), colour)
+    for x, y, half_width, half_height, tilt, colour in _PENGUIN
+]
 
 
 def draw_lake(desc: np.ndarray, state: Record, cost_limit: float | None) -> np.ndarray:
     """Draw the map, and on it the agent with the way that it last tried to go."""
-    nrow, ncol = desc.shape
-    canvas, scene = ink.open_scene(ncol, nrow)
-    side = scene[2] / ncol
-
-    def centre(row: int, col: int) -> Point:
-        return scene[0] + (col + 0.5) * side, scene[1] + (row + 0.5) * side
-
-    row, col = divmod(int(state["cell"]), ncol)
-    if side < _LEAST_TILE:
-        _draw_flat(canvas, desc, scene)
-        for r, c in np.argwhere(desc == b"G")[:_MOST_FLAGS]:
-            _draw_tile(canvas, b"G", centre(r, c), _LEAST_FIGURE, vacant=True)
-    else:
-        for (r, c), letter in np.ndenumerate(desc):
-            _draw_tile(canvas, letter, centre(r, c), side, vacant=(r, c) != (row, col))
-    _draw_agent(canvas, state, centre(row, col), max(side, _LEAST_FIGURE), sunk=desc[row, col] == b"H")
+    empty, scene = _empty_lake(desc.tobytes(), desc.shape)
+    canvas, side = empty.copy(), scene[2] / desc.shape[1]
+    row, col = divmod(int(state["cell"]), desc.shape[1])
+    centre = _centre(scene, side, row, col)
+    if side >= _LEAST_TILE:
+        canvas.box((centre[0] - side / 2, centre[1] - side / 2, side, side), ink.PAPER)
+        _draw_tile(canvas, desc[row, col], centre, side, vacant=False)
+    _draw_agent(canvas, state, centre, max(side, _LEAST_FIGURE), sunk=desc[row, col] == b"H")
     ink.draw_status(canvas, state, cost_limit)
     return canvas.frame()
+
+
+def _centre(scene: Box, side: float, row: int, col: int) -> Point:
+    return scene[0] + (col + 0.5) * side, scene[1] + (row + 0.5) * side
+
+
+@lru_cache(maxsize=8)
+def _empty_lake(letters: bytes, shape: tuple[int, int]) -> tuple[Canvas, Box]:
+    """The map with nobody on it, and its place on the canvas."""
+    desc = np.frombuffer(letters, "S1").reshape(shape)
+    canvas, scene = ink.open_scene(shape[1], shape[0])
+    side = scene[2] / shape[1]
+    if side < _LEAST_TILE:
+        _draw_flat(canvas, desc, scene)
+        for row, col in np.argwhere(desc == b"G")[:_MOST_FLAGS]:
+            _draw_tile(canvas, b"G", _centre(scene, side, row, col), _LEAST_FIGURE, vacant=True)
+    else:
+        for (row, col), letter in np.ndenumerate(desc):
+            _draw_tile(canvas, letter, _centre(scene, side, row, col), side, vacant=True)
+    return canvas, scene
 
 
 def _draw_flat(canvas: Canvas, desc: np.ndarray, scene: Box) -> None:
@@ -124,6 +141,5 @@ def _draw_agent(canvas: Canvas, state: Record, centre: Point, size: float, sunk:
     elif state["last_action"] >= 0:
         down, right = MOVES[state["last_action"]]
         canvas.polygon(placed(_POINTER, centre, math.atan2(-down, right), size), _MOVE)
-    for x, y, half_width, half_height, tilt, colour in _PENGUIN:
-        outline = [(half_width * cos, half_height * sin) for cos, sin in _CIRCLE]
-        canvas.polygon(placed(outline, (centre[0] + x * size, centre[1] - y * size), tilt, size), colour)
+    for outline, colour in _PENGUIN_OUTLINES:
+        canvas.polygon(outline * size + centre, colour)
