@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from agents.rollouts.constraints import Chance, CVaR, Mean
     from agents.rollouts.episodes import Trajectory
     from agents.sac import SACLagrangian
+    from agents.training.candidates import InfeasibleWarning
+    from agents.training.frontier import Frontier
     from agents.training.improvement import ControllerKeptWarning
-    from agents.training.selection import InfeasibleWarning
     from agents.vpg import VPG
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "ControllerKeptWarning",
     "Evaluation",
     "ExportWarning",
+    "Frontier",
     "InfeasibleWarning",
     "Mean",
     "PPOLagrangian",
@@ -55,7 +57,8 @@ _HOMES = {
     "ControllerKeptWarning": "training.improvement",
     "Evaluation": "evaluation.result",
     "ExportWarning": "policies.onnx",
-    "InfeasibleWarning": "training.selection",
+    "InfeasibleWarning": "training.candidates",
+    "Frontier": "training.frontier",
     "Mean": "rollouts.constraints",
     "SavedFileError": "base.archive",
     "Trajectory": "rollouts.episodes",

@@ -23,8 +23,8 @@ from agents.registry import agent_class
 from agents.rollouts.sampler import Sampler, draw_seeds
 from agents.simulators.envs import EnvFactory
 from agents.training.agent import Agent
+from agents.training.candidates import InfeasibleWarning
 from agents.training.logger import Row
-from agents.training.selection import InfeasibleWarning
 
 _CURVE_EVALUATIONS = 40
 _ENDLESS = 10**9

@@ -96,7 +96,7 @@ def train(
     """Train an agent into a run folder, with checkpoints, and evaluate it. Exits with 4 if violated."""
     from agents.cli.loading import id_or_factory, import_controller
     from agents.cli.run_folder import RunFolder
-    from agents.training.selection import InfeasibleWarning
+    from agents.training.candidates import InfeasibleWarning
 
     if resume and overwrite:
         raise ValueError("Give --resume or --overwrite, not both.")

@@ -1,5 +1,6 @@
 """What an evaluation found."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
@@ -85,6 +86,7 @@ class Evaluation:
         replaced: The environment's limits, by name, that were loosened or left out.
         caveats: All that weakens the verdict, such as those, a discount, or ``independent=True``.
         improvement: After training from a controller, how the policy compares with it, in words.
+        tried: After training, each other policy that was tried, and why it lost.
         utility: The estimate of the agent's utility, if it has one.
         episode_values: For each constraint, the value of each episode.
         provenance: The policy's hash, the environment, the ranges and so on; see :meth:`save`.
@@ -115,6 +117,7 @@ class Evaluation:
     replaced: dict[str, float] = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
     improvement: str | None = None
+    tried: Sequence[str] = field(default=(), compare=False)
     utility: float | None = None
     episode_values: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     provenance: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
@@ -247,6 +250,7 @@ class Evaluation:
             )
         if self.improvement is not None:
             lines.append(f"gain    {self.improvement}")
+        lines += [f"tried   {line}" for line in self.tried]
         return "\n".join(lines)
 
 

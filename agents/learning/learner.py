@@ -40,7 +40,7 @@ def target_floor(least: float, limit: float) -> float:
     return min(least + _TARGET_FLOOR * (limit - least), limit)
 
 
-def _certifiable_gap(constraint: AnyConstraint, high: float, deviation: float, growth: float) -> float:
+def certifiable_gap(constraint: AnyConstraint, high: float, deviation: float, growth: float) -> float:
     """Return the distance from the limit at which the best bet gains ``growth`` in log capital an episode."""
     limit = constraint.limit
     if limit >= high:
@@ -66,28 +66,25 @@ class TightenedLimits:
     Attributes:
         constraints, ranges: Each constraint, and the range of the values that it is about.
         growth: The log capital that an episode of the certificate is to gain on average.
-        shifts: For each constraint, by how much earlier candidates have missed their tightened limit.
     """
 
     constraints: tuple[AnyConstraint, ...]
     ranges: tuple[Range, ...]
     growth: float
-    shifts: tuple[float, ...]
 
     def values(self, deviations: np.ndarray) -> np.ndarray:
         """Return the tightened limits, given the standard deviation of each constraint's terms."""
         tightened = []
-        rows = zip(self.constraints, self.ranges, deviations, self.shifts, strict=True)
-        for constraint, (low, high), deviation, shift in rows:
-            gap = _certifiable_gap(constraint, high, deviation, self.growth)
+        for constraint, (low, high), deviation in zip(self.constraints, self.ranges, deviations, strict=True):
+            gap = certifiable_gap(constraint, high, deviation, self.growth)
             least = low + _TIGHTENED_FLOOR * (constraint.limit - low)
-            tightened.append(max(constraint.limit - gap - shift, least))
+            tightened.append(max(constraint.limit - gap, least))
         return np.array(tightened)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a learner may know of the training phase ahead.
+    """What a learner may know of the training ahead.
 
     Attributes:
         episodes: The episodes that training can afford if each runs to the time limit, or with no
@@ -177,13 +174,17 @@ class Learner(Stateful, ABC):
     def policy(self) -> Policy:
         """Return the current policy, sharing no array that later changes. Draws no random number."""
 
+    def path(self) -> list[Policy] | None:
+        """Return some policies from cautious to bold, once training has ended. None stands for snapshots."""
+        return None
+
     def behaviour(self, rng: np.random.Generator) -> Policy:
         """Return the policy, or the population, that training would play next. Draws from ``rng`` alone."""
         return self.policy()
 
     @abstractmethod
     def adopt(self, policy: Policy) -> None:
-        """Go on from the snapshot that validation chose."""
+        """Go on from a snapshot that selection chose, or from a loaded policy."""
 
     def score(self, rollouts: EpisodeBatch) -> float:
         """Estimate the objective from one policy's episodes. Validation prefers the greatest."""

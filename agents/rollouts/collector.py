@@ -69,7 +69,7 @@ class Collector(Stateful):
 
         counter.timesteps += played.task_steps
         counter.episodes += len(rollout.lengths)
-        counter.cost += float(rollout.costs["cost"].sum()) if "cost" in rollout.costs else 0.0
+        counter.pay(rollout.costs, rollout.episodes[:, 0])
         return rollout
 
     def _go_to_place(self, policy: Policy, num_envs: int, steps: int) -> tuple[BatchedEnv, Place]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,14 @@ class EpisodeBatch:
     def active(self) -> np.ndarray:
         """(T, N): whether the step belongs to the episode."""
         return np.arange(len(self.rewards))[:, None] < self.lengths
+
+    def take(self, which: np.ndarray) -> "EpisodeBatch":
+        """Return the episodes where ``which`` is true."""
+        parts = {name: part for name, part in vars(self).items() if part is not None and name != "infos"}
+        by_step = ("rewards", "costs", "observations", "raw_actions", "actions", "masks")
+        for name, part in parts.items():
+            parts[name] = map_leaves(lambda x: x[:, which], part) if name in by_step else part[which]
+        return EpisodeBatch(**parts, infos=self.infos and list(compress(self.infos, which)))
 
     def trajectories(self) -> list[Trajectory]:
         """Return the recorded episodes one by one, in the task's own steps."""

@@ -1,9 +1,9 @@
 """Draw episodes, in this process or in workers, and count every step that is taken."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -49,11 +49,17 @@ class StepCounter:
     """All that an agent has taken from its environment. ``timesteps`` never passes ``ceiling``.
 
     ``capped`` and ``underpaid`` count such episodes; see :class:`EpisodeBatch`. They are not saved.
+
+    Attributes:
+        named_costs: The total of each named cost that is read, by its key in ``info``.
+        worst_reward: The least reward of a whole episode, since training last set this back.
     """
 
     timesteps: int = 0
     episodes: int = 0
     cost: float = 0.0
+    named_costs: dict[str, float] = field(default_factory=dict)
+    worst_reward: float = math.inf
 
     def __post_init__(self) -> None:
         self.ceiling = math.inf
@@ -72,7 +78,16 @@ class StepCounter:
             self.underpaid += int(np.count_nonzero(batch.underpaid))
         self.timesteps += int(batch.lengths.sum())
         self.episodes += int(np.count_nonzero(batch.lengths))
-        self.cost += float(batch.costs["cost"].sum()) if "cost" in batch.costs else 0.0
+        self.pay(batch.costs, batch.rewards.sum(axis=0) if whole else ())
+
+    def pay(self, costs: Mapping[str, np.ndarray], episode_rewards: Any) -> None:
+        """Count the costs of some steps, and the rewards of the episodes that they completed."""
+        for key, per_step in costs.items():
+            if key == "cost":
+                self.cost += float(per_step.sum())
+            else:
+                self.named_costs[key] = self.named_costs.get(key, 0.0) + float(per_step.sum())
+        self.worst_reward = float(np.min(episode_rewards, initial=self.worst_reward))
 
 
 class Sampler:

@@ -365,6 +365,27 @@ class EnvFactory:
             return None
         return fingerprint.code_digest(*self._given)
 
+    def refresh(self) -> None:
+        """Close the instances that were made here, and make a new one: the plant as it is now."""
+        if self.is_object or (self.native and isinstance(self._given[0], str)):
+            return
+        if not (self.is_vector or self.native):
+            self._has_second_instance()  # which shows a factory that hands out the user's one simulator
+        elif self.is_vector:
+            self._build()
+        if self.is_object:
+            return
+        num_envs, was_native, members = self.num_envs, self.native, len(self._singles)
+        self.close()
+        self.env, self.plays = self._build(), self.plays + 1
+        self._singles = [self.env]
+        if self.is_vector:
+            self._adopt_vector(self.env)
+            self._singles, self.num_envs = self._singles[:members], num_envs
+        elif was_native:
+            self.id, self.kwargs, self.native = None, self._given[1], False
+            self._adopt_single(self.env)
+
     def renewed(self) -> "EnvFactory":
         """Return a new factory of the environment as the user gave it, and as it is now."""
         return EnvFactory(*self._given)

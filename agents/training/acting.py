@@ -22,9 +22,10 @@ from agents.policies.policy import Policy, check_no_nan
 from agents.policies.table import TablePolicy
 from agents.rollouts.constraints import AnyConstraint
 from agents.simulators.simulator import Simulator, frozen_normalizers
+from agents.training.candidates import Validation
+from agents.training.frontier import Frontier
 from agents.training.improvement import Improvement
 from agents.training.logger import Row
-from agents.training.selection import Validation
 from agents.training.state import AgentState
 
 NOISE_DROPPED = (
@@ -153,8 +154,8 @@ def _from_state(name: str) -> Any:
     return property(attrgetter(f"state.{name}"))
 
 
-def _report(name: str) -> Any:
-    return property(lambda agent: agent.state.returned and getattr(agent.state.returned, name))
+def _report(name: str, otherwise: object = None) -> Any:
+    return property(lambda agent: getattr(agent.state.returned, name, otherwise))
 
 
 class ActingAgent(TrainedAgent):
@@ -175,6 +176,8 @@ class ActingAgent(TrainedAgent):
     validation: Validation | None = _report("validation")
     improvement: Improvement | None = _report("improvement")
     certificate: Evaluation | None = _report("certificate")
+    frontier: Frontier = _report("frontier", Frontier())
+    tried: tuple[str, ...] = _report("tried", ())
 
     _predict_rng: np.random.Generator
     _has_warned_of_noise = False

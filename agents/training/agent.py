@@ -5,6 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
+from copy import deepcopy
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -26,7 +27,7 @@ from agents.simulators.envs import EnvFactory, EnvLike
 from agents.simulators.parallel import Pool
 from agents.training.acting import ActingAgent, try_controller
 from agents.training.budget import Budget, read_budget
-from agents.training.candidates import Candidate
+from agents.training.candidates import Candidate, InfeasibleWarning
 from agents.training.certification import Certifier
 from agents.training.conditions import Conditions, note_user_code
 from agents.training.improvement import CONTROLLER_KEPT, ControllerKeptWarning
@@ -34,8 +35,11 @@ from agents.training.loop import Training
 from agents.training.migrations import migrate
 from agents.training.reporter import Callback, Reporter
 from agents.training.runtime import Runtime
-from agents.training.selection import InfeasibleWarning
 from agents.training.state import AgentState
+
+_CERTIFICATE_LEFT_BEHIND = (
+    "The certified policy has given way to one that has no certificate. Call select(certify=) to get one."
+)
 
 
 class Agent(ActingAgent):
@@ -66,6 +70,8 @@ class Agent(ActingAgent):
         validation: How the returned policy did when it was chosen; None if there was no choice to make.
         certificate: After ``learn(certify=...)``, the result for the returned policy; otherwise None.
         improvement: With a controller, what the returned policy gains over it; otherwise None.
+        frontier: The reward and the risk of the policies that it was chosen from; see :class:`Frontier`.
+        tried: Each other policy that was tried, and why it lost, in words.
     """
 
     name: ClassVar[str]
@@ -200,12 +206,12 @@ class Agent(ActingAgent):
     ) -> Self:
         """Train within one budget, validation and certificate included. A second call has a new schedule.
 
-        The loop itself is :meth:`agents.training.loop.Training.run`.
+        A certified policy or the controller gives way only to a better one: :mod:`agents.training.standings`.
 
         Args:
             certify: A confidence such as 0.95. Aim far enough inside the limits to be certified on fresh
                 episodes. Over all calls under the same limits, a policy that breaks one is certified with
-                probability at most ``1 - certify``: :mod:`agents.evaluation.sequential_test` says why.
+                probability at most ``1 - certify``: :mod:`agents.training.certification` says why.
             independent: Vouch that episodes which the seed does not decide are independent all the same.
             callback: Called as ``callback(agent, row)`` after each iteration. False ends training early.
             log_dir: A folder for ``history.csv``, and for TensorBoard's files if it is installed.
@@ -218,14 +224,41 @@ class Agent(ActingAgent):
         Warns:
             InfeasibleWarning: No policy kept the limits, or training could not tell, or none was certified.
         """
-        unit, amount = read_budget(total_timesteps, total_episodes, total_seconds)
+        budget = read_budget(total_timesteps, total_episodes, total_seconds)
         reporter = Reporter(self, callback, progress_bar, log_dir, checkpoint, overwrite)
         with ExitStack() as stack:
-            training = self._new_training(
-                stack, Budget(unit, amount, self.state.counter), certify, independent
-            )
-            training.start(self.state.trial_costs)
-            self.state.trial_costs = []
+            training = self._new_training(stack, Budget(*budget, self.state.counter), certify, independent)
+            training.start(trains=True)
+            return self._run(training, reporter)
+
+    def select(
+        self,
+        total_timesteps: float | None = None,
+        *,
+        total_episodes: float | None = None,
+        total_seconds: float | None = None,
+        certify: float | None = None,
+        independent: bool = False,
+        progress_bar: bool = False,
+        checkpoint: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Self:
+        """Choose again among the policies that the last training left, with no further training.
+
+        Use it after ``load(path, cost_limit=...)``, or to finish a certificate that ran out of episodes. The
+        arguments and the warnings are those of :meth:`learn`.
+        """
+        budget = read_budget(total_timesteps, total_episodes, total_seconds)
+        if not self.finished:
+            raise ValueError("This agent's run is unfinished. Finish it with resume() first.")
+        if not self.state.path:
+            raise ValueError("There is nothing to choose from yet. Call learn first.")
+        if certify is None and not self.constraints:
+            raise ValueError("There is no limit to choose by. Give one: load(path, cost_limit=...).")
+        reporter = Reporter(self, None, progress_bar, None, checkpoint, overwrite)
+        with ExitStack() as stack:
+            training = self._new_training(stack, Budget(*budget, self.state.counter), certify, independent)
+            training.start(trains=False)
             return self._run(training, reporter)
 
     def resume(
@@ -257,7 +290,7 @@ class Agent(ActingAgent):
     ) -> Training:
         """Set a call of ``learn`` up. The workers are released when ``stack`` closes."""
         independent = checks.flag("independent", independent)
-        learner = self._runtime.trainee(self._runtime.current_learner(self._make_learner))
+        learner = self._runtime.current_learner(self._make_learner)
         factory = learner.sampler.factory
         problem = self._runtime.problem
         if certify is not None and not (self.constraints or self._takes_env_limit()):
@@ -283,7 +316,7 @@ class Agent(ActingAgent):
             certifier = Certifier(
                 sampler, confidence, independent, self.state.error_left, self.utility_estimator
             )
-        return Training(learner, self.settings, budget, sampler, self._runtime.deployed, certifier)
+        return Training(self.state, self._runtime, budget, sampler, certifier)
 
     def _run(self, training: Training, reporter: Reporter) -> Self:
         """Run the training loop, and keep the policy that it returns."""
@@ -292,13 +325,13 @@ class Agent(ActingAgent):
             reporter.open(stack, training.budget, learner.sampler)
             stack.callback(setattr, self, "_training", None)
             before, rows = (state.returned, state.run), len(state.history)
-            self._training, state.returned, state.run = training, None, None
+            self._training, state.returned, state.run, state.trial_costs = training, None, None, []
             note_user_code(state, self._runtime.factory)
             try:
                 state.returned = returned = training.run(reporter)
             except BaseException:
-                has_trained = len(state.history) > rows
-                state.returned, state.run = (training.certified, training.state()) if has_trained else before
+                has_begun = len(state.history) > rows or training.is_selecting
+                state.returned, state.run = (training.standing, training.state()) if has_begun else before
                 raise
             note_user_code(state, self._runtime.factory)
             state.hyperparameters |= learner.hyperparameters()
@@ -307,7 +340,9 @@ class Agent(ActingAgent):
         reporter.save()
         if returned.is_controller:
             warnings.warn(CONTROLLER_KEPT, ControllerKeptWarning, stacklevel=3)
-        if (reason := training.infeasible_message(returned)) is not None:
+        if before[0] is not None and before[0].certificate and returned.certificate is None:
+            warnings.warn(_CERTIFICATE_LEFT_BEHIND, stacklevel=3)
+        if (reason := training.warning(returned)) is not None:
             warnings.warn(reason, InfeasibleWarning, stacklevel=3)
         return self
 
@@ -320,10 +355,10 @@ class Agent(ActingAgent):
     ) -> None:
         """Raise what :meth:`learn` would raise before it trains."""
         counter = self.state.counter
-        before = vars(counter).copy()
+        before = deepcopy(vars(counter))
         with ExitStack() as stack:
             budget = Budget(*read_budget(total_timesteps, total_episodes, None), counter)
-            self._new_training(stack, budget, certify, independent).start(self.state.trial_costs)
+            self._new_training(stack, budget, certify, independent).start(trains=True)
         vars(counter).update(before)
 
     def close(self) -> None:
@@ -344,7 +379,7 @@ class Agent(ActingAgent):
         now = replace(
             state,
             hyperparameters=self.hyperparameters,
-            returned=state.returned or Candidate(self.policy),
+            returned=state.returned or (self._training and self._training.standing) or Candidate(self.policy),
             learner=state.learner if learner is None else learner.state(),
             run=state.run if self._training is None else self._training.state(),
         )

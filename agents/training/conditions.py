@@ -70,7 +70,7 @@ def _drop_reports(state: AgentState) -> None:
     assert state.returned is not None
     state.returned = Candidate(state.returned.policy)
     if state.run is not None:
-        state.run["best"] = None
+        state.run["best"] = state.run["selection"] = None
 
 
 def _attach_controller(state: AgentState, source: ControlLaw) -> None:

@@ -1,18 +1,13 @@
-"""Compare a trained policy with the controller that it started from, on the same fresh episodes."""
+"""The report on what the returned policy gains over the controller."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from agents.evaluation import bounds
-from agents.learning.learner import Learner
-from agents.policies.policy import Policy
-from agents.rollouts.sampler import OutOfStepsError, Sampler, draw_seeds
+from agents.evaluation.sample import Sample
 
-_PAIRS_AT_ONCE = 16
-"""Few enough to bound the memory that recorded episodes take, and enough to keep workers busy."""
 CONTROLLER_KEPT = "Nothing within the limits was shown to beat the controller, so it is returned unchanged."
 
 
@@ -42,6 +37,33 @@ class Improvement:
     values: dict[str, np.ndarray] = field(repr=False, compare=False)
     controller_values: dict[str, np.ndarray] = field(repr=False, compare=False)
 
+    @classmethod
+    def of(cls, pairs: tuple[Sample, Sample] | None, names: list[str], confidence: float) -> Self:
+        """Sum up the episodes that a policy and the controller have played from the same seeds, if any."""
+        if pairs is None:
+            none = np.empty(0)
+            values = dict.fromkeys(names, none)
+            return cls(np.nan, (-np.inf, np.inf), confidence, 0, False, none, none, values, values)
+        ours, theirs = pairs
+        gains = ours.rewards - theirs.rewards
+        interval = bounds.student_interval(gains, 1 - confidence)
+        by_name = (dict(zip(names, each.values, strict=True)) for each in pairs)
+        return cls(
+            float(gains.mean()),
+            interval,
+            confidence,
+            len(gains),
+            False,
+            ours.rewards,
+            theirs.rewards,
+            *by_name,
+        )
+
+    @property
+    def unseen_chance(self) -> float:
+        """How likely a loss may be in one episode, and yet have been missed by all of these."""
+        return 1 - (1 - self.confidence) ** (1 / self.episodes) if self.episodes else 1.0
+
     def of_controller(self) -> Self:
         """Return the improvement that holds if the controller itself is returned."""
         return replace(self, mean=0.0, interval=(0.0, 0.0), unchanged=True)
@@ -54,42 +76,11 @@ class Improvement:
     def __str__(self) -> str:
         if self.unchanged:
             return "none: the controller is returned unchanged, as nothing safe was shown to beat it"
+        if not self.episodes:
+            return "unknown: the budget left no episodes to compare with the controller"
         low, high = self.interval
-        gain = f"{self.mean:+.4g}  [{low:+.4g}, {high:+.4g}]"
-        return f"{gain} improvement over the controller, in {self.episodes:,} paired episodes"
-
-
-def compare(
-    policy: Policy, controller: Policy, sampler: Sampler, learner: Learner, pairs: int, confidence: float
-) -> Improvement:
-    """Play both policies on so many fresh seeds, or as many as the budget allows, in the plain loop."""
-    settings = sampler.loop_settings(learner.scores_trajectories, sampler.problem.deterministic)
-    seeds = draw_seeds(learner.rng, pairs).tolist()
-    scores: list[float] = []
-    parts = [np.empty((len(sampler.problem.constraints), 0))]
-    with suppress(OutOfStepsError):
-        for start in range(0, pairs, _PAIRS_AT_ONCE):
-            jobs = [
-                (each, seed)
-                for seed in seeds[start : start + _PAIRS_AT_ONCE]
-                for each in (policy, controller)
-            ]
-            episodes, batch = sampler.run_plain(jobs, settings)
-            scores += [learner.score(sampler.to_batch([episode], settings)) for episode in episodes]
-            parts.append(sampler.problem.values(batch))
-
-    whole = len(scores) // 2 * 2  # The budget may have run out within a pair.
-    rewards, controller_rewards = np.array(scores[0:whole:2]), np.array(scores[1:whole:2])
-    values = dict(zip(sampler.problem.constraints, np.hstack(parts), strict=True))
-    gains = rewards - controller_rewards
-    return Improvement(
-        mean=float(gains.mean()) if whole else np.nan,
-        interval=bounds.student_interval(gains, 1 - confidence) if whole else (-np.inf, np.inf),
-        confidence=confidence,
-        episodes=len(gains),
-        unchanged=False,
-        rewards=rewards,
-        controller_rewards=controller_rewards,
-        values={name: row[0:whole:2] for name, row in values.items()},
-        controller_values={name: row[1:whole:2] for name, row in values.items()},
-    )
+        return (
+            f"{abs(self.mean):.4g} {'less' if self.mean < 0 else 'more'} than the controller  "
+            f"[{low:+.4g}, {high:+.4g}], in {self.episodes:,} paired episodes, which could miss a loss that "
+            f"comes in under {100 * self.unseen_chance:.2g}% of episodes"
+        )

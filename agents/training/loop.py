@@ -1,365 +1,295 @@
-"""The training loop: what one call of ``learn`` does, with or without a certificate."""
+"""The training loop: one call of ``learn`` trains, and then selects. ``select`` does the second alone."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+import warnings
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
-from agents.base import fingerprint
+from agents.evaluation.repetition import plays_the_same
 from agents.learning.learner import Learner
-from agents.learning.settings import Settings
-from agents.policies.controllers import ControllerPolicy
-from agents.policies.policy import Policy, decode_policy
-from agents.rollouts.sampler import Sampler
-from agents.training import improvement, selection
-from agents.training.budget import Budget, BudgetError, least_amount
-from agents.training.candidates import Candidate, best_of_phase, better, in_order_of_merit
-from agents.training.certification import Certifier
-from agents.training.improvement import Improvement
-from agents.training.logger import Row
-from agents.training.phase import Phase
+from agents.policies.policy import Policy, decode_policy, encode_policy
+from agents.rollouts.problem import EPISODE_CAP
+from agents.rollouts.sampler import OutOfStepsError, Sampler
+from agents.training.budget import Budget
+from agents.training.candidates import Candidate
+from agents.training.certification import Certifier, evaluated, try_out
+from agents.training.outcome import infeasible_message, outcome, uncertified_message
 from agents.training.reporter import Reporter
+from agents.training.runtime import Runtime
+from agents.training.selection import Selection, Terms
+from agents.training.split import Split
+from agents.training.state import AgentState
 
-_MOST_PHASES = 3
-"""Each attempt leaves under a third of the error, so a fourth would need a very large sample."""
-_LATE_START = 0.7
-"""A later phase is short, so it takes the schedule up here: limits are in force, and steps are small."""
-_WORTH_GOING_ON = (0.1, 3)
-"""After a certificate, training goes on if this share of the budget is left, and so many times what the
-certificate took. A better policy is then likely to get its own, at its stricter level."""
-_COMPARISON_SHARE = 0.08
-"""The share of the budget in which a trained policy and its controller play the same episodes."""
-_LEAST_PAIRS = 16
-_MOST_PAIRS = 1000
-"""Fewer pairs would show next to nothing, and more would show only gains too small to matter."""
-_FALLBACK_MULTIPLE = 5
-"""So many flawless certificates pay for a short phase, an attempt that is given up, and the controller's."""
-_RESIZE_SHARE = 0.02
-"""A phase is resized when the length of episodes has changed its amount by this share."""
+_SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
+"""The progress at which snapshots are taken. They crowd towards the end, where the good policies are."""
+_LENGTH_MEMORY = 0.1
+"""The share of training over which the length of episodes is averaged, where rollouts cut across them."""
 
 
 class Training:
-    """One call of ``learn``. It can be saved between any two iterations, and goes on from there unchanged.
+    """One call of ``learn`` or ``select``. It can be saved at any time, and goes on from there unchanged.
 
     Args:
-        sampler: Plays the policies as they will be deployed, for comparisons and certificates.
-        deploy: Turns a policy of the learner into the one that acts in the user's environment.
+        sampler: Plays the policies as they will be deployed.
         certifier: Makes the attempts at a certificate, if one is wanted.
+
+    Attributes:
+        earlier: What the agent returned before this call, if that has anything to show.
     """
 
     def __init__(
         self,
-        learner: Learner,
-        settings: Settings,
+        state: AgentState,
+        runtime: Runtime,
         budget: Budget,
         sampler: Sampler,
-        deploy: Callable[[Policy], Policy],
         certifier: Certifier | None,
     ) -> None:
+        assert runtime.learner is not None
         self.budget = budget
-        self._learner = learner
-        self._settings = settings
+        self.earlier: Candidate | None = None
+        self._state = state
+        self._runtime = runtime
+        self._learner: Learner = runtime.trainee(runtime.learner)
         self._sampler = sampler
-        self._deploy = deploy
         self._certifier = certifier
-        self._phases_done = 0
-        self._measured_length: float | None = None
-        self._best: Candidate | None = None
+        self._split = Split(self._learner, state.settings, budget, certifier, sampler.problem.has_controller)
+        self._trains = True
         self._has_begun = False
-        self._phase: Phase
-
-    def run(self, reporter: Reporter) -> Candidate:
-        """Train, select a policy, and certify it if that is wanted. Train on while the budget has a use."""
-        while True:
-            stopped = self._train(reporter)
-            candidates = self._select()
-            self._phases_done += 1
-            if self._certifier is None:
-                return candidates[0]
-            tried = self._certify(candidates, self._certifier, stopped)
-            latest = best_of_phase(tried + candidates[len(tried) :], self._sampler.problem)
-            best = self._best = better(self._best, latest)
-            if stopped or not self._start_next_phase(tried[-1]):
-                return best
+        self._iterations = 0
+        self._progress = self._spent = 0.0
+        self._recent = [0.0, 0.0]
+        """The steps and the episodes of the latest iterations, fading with age."""
+        self._snapshots: list[Policy] = []
+        self._terms: Terms | None = None
+        self._path: list[Policy] = []
+        self._selection: Selection | None = None
+        self._unfinished_step: dict[str, Any] | None = None
+        """After an exception, the selection's state before the step that raised it."""
 
     @property
-    def certified(self) -> Candidate | None:
-        """The best policy that has been certified so far, if any."""
-        return self._best if self._best is not None and self._best.certificate else None
+    def standing(self) -> Candidate | None:
+        """What the agent acts by if the call goes no further; None for the learner's latest policy."""
+        if not self._trains:
+            return self.earlier or Candidate(self._saved_path()[0])
+        return self.earlier if self.earlier is not None and self.earlier.certificate else None
 
-    def _train(self, reporter: Reporter) -> bool:
-        """Iterate until the phase's budget is spent. Return whether the callback ended training early."""
-        phase = self._phase
-        if not self._has_begun:
-            self._learner.begin(phase.plan)
-            self._has_begun = True
-        while phase.can_iterate():
-            reporter.save_if_due()
-            columns = phase.iterate()
-            if columns is None:
-                if not (phase.iterations or self._phases_done):
-                    raise self._too_small(self.budget.amount - self._available, self._learner.problem.horizon)
-                break
-            self._fit_phase_to_episodes()
-            if not self._report(reporter, columns):
-                return True
-        return False
+    @property
+    def is_selecting(self) -> bool:
+        """Whether training has ended."""
+        return self._terms is not None
 
-    def _report(self, reporter: Reporter, columns: Row) -> bool:
-        """Report an iteration. If the callback changes what was judged, an earlier certificate is void."""
-        if self._best is None or not reporter.has_callback:
-            return reporter.report(columns)
-        problem = self._sampler.problem
-        watched = [
-            self._sampler.factory.env,
-            problem.controller and problem.controller.source,
-            problem.constraints,
-        ]
-        before = fingerprint.state_digest(watched)
-        goes_on = reporter.report(columns)
-        if fingerprint.state_digest(watched) != before:
-            self._best = None
-        return goes_on
-
-    def _select(self) -> list[Candidate]:
-        """Return the policies to try, best first. The controller as given leads unless it is beaten."""
-        policy, validation = self._phase.select()
-        trained = Candidate(self._deploy(policy), validation)
-        self._learner.sampler.release()
-        problem = self._sampler.problem
-        if problem.controller is None:
-            return [trained]
-
-        original = ControllerPolicy(problem.controller, problem.action_space)
-        gain = self._compare(trained.policy, original)
-        trained = replace(trained, improvement=gain)
-        if not gain.episodes:
-            return [Candidate(original, None, gain.of_controller())]
-        values = np.reshape(list(gain.controller_values.values()), (-1, gain.episodes))
-        report = selection.summarise(self._sampler, float(gain.controller_rewards.mean()), values, 0)
-        controller = Candidate(original, report if problem.constraints else None, gain.of_controller())
-        return in_order_of_merit(trained, controller, problem, will_certify=self._certifier is not None)
-
-    def _compare(self, policy: Policy, controller: Policy) -> Improvement:
-        budget, length = self.budget, self._phase.length or self._phase.likely_length()
-        amount = min(self._comparison_amount(self._available, length), budget.remaining)
-        pairs = int(np.clip(budget.affordable_episodes(amount, length) // 2, 0, _MOST_PAIRS))
-        confidence = 0.95 if self._certifier is None else self._certifier.confidence
-        with budget.stopping_at(min(budget.spent + 2 * amount, budget.amount)):
-            return improvement.compare(policy, controller, self._sampler, self._learner, pairs, confidence)
-
-    def _certify(self, candidates: list[Candidate], certifier: Certifier, stopped: bool) -> list[Candidate]:
-        """Attempt a certificate for each candidate in turn, until one has it. Return those tried."""
-        budget = self.budget
-        tried: list[Candidate] = []
-        waiting = list(candidates)
-
-        def can_train_on() -> bool:
-            return not stopped and self._next_phase() is not None
-
-        def can_try_the_next() -> bool:
-            affordable = budget.affordable_episodes(budget.remaining, self._length)
-            # The controller has been beaten, so a more careful winner comes first, provided
-            # that the controller can still get its certificate after that.
-            can_wait = affordable >= _FALLBACK_MULTIPLE * certifier.flawless_episodes()
-            if waiting and waiting[0].is_controller and can_wait and can_train_on():
-                return False
-            return bool(waiting) and affordable >= certifier.flawless_episodes()
-
-        def gives_up(is_over: bool) -> bool:
-            """Say whether a hopeless attempt should leave the rest of the budget to something else."""
-            if tried[-1].is_controller and not is_over:
-                return False  # It seems to keep the limits, and nothing has beaten it.
-            return can_try_the_next() or can_train_on()
-
-        while not tried or can_try_the_next():
-            tried.append(waiting.pop(0))
-            seed = int(self._learner.rng.integers(2**53))
-            result = certifier.attempt(tried[-1].policy, budget, self._phase.likely_length(), seed, gives_up)
-            tried[-1] = tried[-1].with_certificate(result)
-            if result is None or result.certified or result.doubts:
-                break
-            if tried[-1].is_controller and result.within_limit:
-                break
-        return tried
-
-    # The split of the budget
-
-    def start(self, trial_costs: list[float]) -> None:
-        """Plan the first phase.
-
-        Args:
-            trial_costs: The cost of each step that making the agent took. This budget pays for them.
+    def start(self, trains: bool) -> None:
+        """Try the simulator out, and charge the steps that making the agent took.
 
         Raises:
             BudgetError: The budget is too small. The message names the least that would do.
         """
-        length = None
-        if self._certifier is not None:
-            length = self._certifier.try_out(self._deploy(self._learner.policy()))
-        self._measured_length = length
-        counter = self._sampler.counter
-        counter.timesteps += len(trial_costs)
-        phase = self._plan_phase(self.budget.amount - self.budget.spent, length)
-        if phase is None:
-            error = self._too_small(self.budget.spent, None)
-            counter.timesteps -= len(trial_costs)
+        state, problem, split = self._state, self._sampler.problem, self._split
+        self._trains = trains
+        if state.history:
+            self._refresh()
+        if (last := state.returned) is not None and (last.certificate or last.validation or not trains):
+            self.earlier = last
+        split.expect(self.earlier)
+        may_be_cut = problem.has_controller and problem.constraints and problem.horizon == EPISODE_CAP
+        if self._certifier is not None or (may_be_cut and not problem.has_time_limit):
+            replays = self._certifier is not None and not self._certifier.independent
+            split.length = try_out(self._sampler, self._runtime.deployed(self._learner.policy()), replays)
+        state.counter.timesteps += len(state.trial_costs)
+        split.before = self._spent = self.budget.spent
+        if trains and not split.fits(self.budget.amount):
+            error = split.too_small(None)
+            state.counter.timesteps -= len(state.trial_costs)
             raise error
-        counter.cost += sum(trial_costs)
-        self._set_phase(phase)
+        state.counter.cost += sum(state.trial_costs)
 
-    @property
-    def _length(self) -> float:
-        return self._phase.length or self._learner.problem.horizon
-
-    @property
-    def _available(self) -> float:
-        """What was left of the budget when the present phase began."""
-        return self.budget.amount - (self.budget.spent - self._phase.budget.spent)
-
-    def _comparison_amount(self, available: float, length: float) -> float:
-        if self._sampler.problem.controller is None:
-            return 0.0
-        per_pair = 2 * self.budget.per_episode(length)
-        amount = max(_COMPARISON_SHARE * available, _LEAST_PAIRS * per_pair)
-        return min(amount, _MOST_PAIRS * per_pair) if per_pair else amount
-
-    def _split(self, available: float, length: float | None) -> tuple[float, float]:
-        """Return a phase's amount, less what must follow it, and the growth for its tightened limits."""
-        problem = self._learner.problem
-        length = length or (problem.horizon if problem.has_time_limit else 1)
-        amount, growth = available - self._comparison_amount(available, length), 0.0
-        if self._certifier is not None:
-            reserve, growth = self._certifier.reserve(self.budget, available, length, not self._phases_done)
-            amount -= reserve
-        return amount if self.budget.unit == "seconds" else math.floor(amount), growth
-
-    def _new_phase(self, budget: Budget, growth: float, length: float | None) -> Phase:
-        # An agent that heeds no limit can still be certified against the environment's.
-        tightens = self._certifier is not None and self._learner.problem.constraints
-        tightened = self._certifier.tightened_limits(growth) if tightens else None  # type: ignore[union-attr]
-        return Phase(
-            self._learner, self._settings, budget, tightened, length, _LATE_START if self._phases_done else 0
-        )
-
-    def _plan_phase(
-        self, available: float, length: float | None, longest: float | None = None
-    ) -> Phase | None:
-        """Return a phase that leaves enough for what follows it, or None if not one iteration would fit."""
-        if available <= 0:
-            return None
-        amount, growth = self._split(available, length)
-        if amount <= 0:
-            return None
-        phase = self._new_phase(Budget(self.budget.unit, amount, self._sampler.counter), growth, length)
-        return phase if phase.can_iterate(longest) else None
-
-    def _set_phase(self, phase: Phase) -> None:
-        self._phase = phase
-        self._has_begun = False
-
-    def _fit_phase_to_episodes(self) -> None:
-        """Resize the phase: a certificate needs episodes, whose length changes as the policy learns."""
-        phase = self._phase
-        if self.budget.unit != "timesteps" or phase.length is None:
-            return
-        amount, growth = self._split(self._available, phase.length)
-        if abs(amount - phase.budget.amount) > _RESIZE_SHARE * self._available:
-            phase.resize(max(amount, phase.budget.spent))
-        if phase.tightened is not None:
-            phase.tightened = replace(phase.tightened, growth=growth)
-
-    def _next_phase(self) -> Phase | None:
-        if self._phases_done >= _MOST_PHASES or not self._learner.problem.constraints:
-            return None
-        return self._plan_phase(self.budget.remaining, self._length)
-
-    def _start_next_phase(self, latest: Candidate) -> bool:
-        """Use what is left: to aim further inside after a failure, or to improve on a certified policy."""
-        assert self._certifier is not None
-        budget, result = self.budget, latest.certificate
-        if result is None or result.doubts or self._phase.tightened is None:
-            return False
-        if result.certified:
-            if self._sampler.factory.native:  # Its steps cost next to nothing. The user waits for time.
-                return False
-            least_share, multiple = _WORTH_GOING_ON
-            affordable = budget.affordable_episodes(budget.remaining, result.mean_length)
-            if budget.remaining < least_share * budget.amount or affordable < multiple * result.episodes:
-                return False
-        elif not latest.is_controller:
-            self._certifier.tighten_further(result, self._phase.tightened)
-        if (phase := self._next_phase()) is not None:
-            self._set_phase(phase)
-        return phase is not None
-
-    def _too_small(self, before: float, longest: float | None) -> BudgetError:
-        """Return the refusal of this budget, of which ``before`` was spent before the first phase."""
-        budget, problem = self.budget, self._learner.problem
-        if budget.unit == "seconds":
-            return BudgetError(f"total_seconds={budget.amount:g} is too small to train.")
-        # Episodes of unknown length may run to the cap, and the budget that is named must work.
-        longest = longest or (None if self._measured_length else problem.horizon)
-        least = least_amount(
-            lambda amount: self._plan_phase(amount - before, self._measured_length, longest) is not None,
-            budget.amount,
-        )
-        message = f"total_{budget.unit}={budget.amount:.0f} is too small for one iteration."
-        if self._certifier is not None:
-            message = (
-                f"total_{budget.unit}={budget.amount:.0f} is too small to train and to certify. A "
-                f"certificate alone takes at least {self._certifier.flawless_episodes():,} episodes, and "
-                "often several times that."
+    def run(self, reporter: Reporter) -> Candidate:
+        """Train until the budget's share for that is spent, and return what selection chooses."""
+        if self._terms is None:
+            stopped = self._trains and self._train(reporter)
+            self._terms = self._split.terms(self._trains, stopped, self._state.counter.worst_reward)
+            self._path = self._trained_path() if self._trains else self._saved_path()
+        if self._certifier is not None or self.earlier is not None:
+            self._refresh()
+        self._learner.sampler.release()
+        if self._selection is not None and not self._selection.plays_the_same():
+            warnings.warn(
+                "The plant has changed since the run stopped, so selection starts anew.", stacklevel=4
             )
-        return BudgetError(message if least is None else f"{message} The least is {least}.")
+            self._selection = None
+        selection = self._select(reporter)
+        returned = outcome(selection.standings, self.earlier, self._sampler.problem, selection.confidence)
+        if self._trains:
+            if self._snapshots:
+                self._runtime.adopt(self._path[selection.standings.challenger])
+            is_new = returned.is_controller or any(policy is returned.policy for policy in self._path)
+            self._state.path = self._path if is_new else [returned.policy, *self._path]
+        return returned
+
+    def _refresh(self) -> None:
+        self._sampler.factory.refresh()
+        self._state.recipe = self._sampler.factory.recipe()
+
+    def _saved_path(self) -> list[Policy]:
+        return [policy.with_user_code(self._state.controller) for policy in self._state.path]
+
+    def _train(self, reporter: Reporter) -> bool:
+        """Iterate. Return whether the callback ended training early."""
+        budget, split, learner = self.budget, self._split, self._learner
+        if not self._has_begun:
+            learner.begin(split.plan())
+            self._has_begun = True
+        while split.can_iterate(self._iterations):
+            reporter.save_if_due()
+            before, plan = budget.reading(), split.plan()
+            cuts_episodes = learner.iteration_steps(plan) is not None
+            if self._progress < _SNAPSHOT_TIMES[0]:  # Early policies say little of the losses of late ones.
+                self._state.counter.worst_reward = math.inf
+            try:
+                with budget.stopping_at(split.training_end()):
+                    columns = learner.iterate(plan, self._progress)
+            except OutOfStepsError:
+                if not self._iterations:
+                    raise split.too_small(learner.problem.horizon) from None
+                break
+            self._move_on(before, cuts_episodes)
+            if not reporter.report(columns):
+                return True
+        return False
+
+    def _move_on(self, before: dict[str, float], cuts_episodes: bool) -> None:
+        """Advance the progress, measure the length of episodes, and take a snapshot if one is due."""
+        now, split, progress = self.budget.reading(), self._split, self._progress
+        share = (self.budget.spent - self._spent) / max(split.training_end() - self._spent, 1e-9)
+        self._progress, self._spent = progress + (1 - progress) * min(share, 1), self.budget.spent
+        self._iterations += 1
+
+        memory = math.exp((progress - self._progress) / _LENGTH_MEMORY) if cuts_episodes else 0
+        units = zip(self._recent, ("timesteps", "episodes"), strict=True)
+        steps, episodes = self._recent = [memory * old + now[unit] - before[unit] for old, unit in units]
+        if episodes:
+            split.length = min(steps / episodes, self._sampler.problem.horizon)
+
+        is_due = any(progress <= time < self._progress for time in _SNAPSHOT_TIMES)
+        if is_due and split.has_choice and split.can_iterate(self._iterations):
+            self._snapshots.append(self._learner.policy())
+
+    def _trained_path(self) -> list[Policy]:
+        """Return the learner's path, or else its snapshots, of which the latest has aimed furthest inside."""
+        path = self._learner.path() if self._split.has_choice else None
+        if path is not None:
+            self._snapshots = []
+        last_first = [self._learner.policy(), *reversed(self._snapshots)]
+        return [self._runtime.deployed(policy) for policy in path or last_first]
+
+    def _select(self, reporter: Reporter) -> Selection:
+        """Select in steps. After an exception, all stands as it did before the step that raised it."""
+        counter, generator = self._state.counter, self._state.rng.bit_generator
+        while True:
+            reporter.save_if_due()
+            reporter.show(self.budget.spent)
+            before: Any = (
+                deepcopy(vars(counter)),
+                generator.state,
+                self._selection and self._selection.state(),
+            )
+            try:
+                if self._selection is None:
+                    self._check_earlier()
+                    self._selection = self._new_selection()
+                elif not self._selection.step():
+                    return self._selection
+            except BaseException:
+                vars(counter).update(before[0])
+                generator.state = before[1]
+                self._unfinished_step = before[2]
+                raise
+
+    def _check_earlier(self) -> None:
+        """Decide whether the earlier policy is the incumbent. If it is not, it joins the path."""
+        earlier, problem, certifier = self.earlier, self._sampler.problem, self._certifier
+        if earlier is None:
+            return
+        if (result := earlier.certificate) is not None:
+            confidence = result.confidence if certifier is None else certifier.confidence
+            can_finish = certifier is not None and not self._trains and result.confidence == confidence
+            stands = (
+                result.confidence >= confidence if result else can_finish and bool(result.episodes_needed)
+            )
+            stands &= result.constraints.keys() == problem.constraints.keys()
+            if stands and (reason := self._difference(earlier)):
+                warnings.warn(f"The earlier certificate is dropped: {reason}.", stacklevel=6)
+                stands = False
+        else:  # It has beaten the controller once, and need not do so again.
+            stands = certifier is None and problem.has_controller and bool(earlier.validation)
+        if not stands:
+            self.earlier = None
+            if self._trains and self._split.has_choice and not earlier.is_controller:
+                self._path = [self._path[0], earlier.policy, *self._path[1:]]
+
+    def _difference(self, earlier: Candidate) -> str | None:
+        """Play the earlier certificate's episodes again, and return how they differ, if they do."""
+        assert earlier.certificate is not None
+        policy = evaluated(earlier.policy, self._sampler.problem)
+        with suppress(OutOfStepsError), self.budget.stopping_at(self.budget.amount):
+            return plays_the_same(self._sampler, policy, earlier.certificate, self._split.replays)
+        return "the budget left no steps to play its episodes again"
+
+    def _new_selection(self) -> Selection:
+        assert self._terms is not None
+        return Selection(
+            self._learner, self._sampler, self.budget, self._certifier, self._path, self.earlier, self._terms
+        )
+
+    def warning(self, returned: Candidate) -> str | None:
+        """Return why the policy cannot be taken to keep its limits, if it cannot."""
+        return (
+            infeasible_message(returned, self._sampler)
+            if self._certifier is None
+            else uncertified_message(returned)
+        )
 
     # Saving
 
     def state(self) -> dict[str, Any]:
         """Return all that :meth:`restore` needs, as arrays and JSON values."""
-        tightened = self._phase.tightened
+        certifier = self._certifier
         return {
             **self.budget.state(),
-            "phase": self._phase.state(),
-            "phases_done": self._phases_done,
-            "growth": 0.0 if tightened is None else tightened.growth,
-            "certifier": None if self._certifier is None else self._certifier.state(),
-            "best": None if self._best is None else self._best.state(),
+            "certifier": certifier
+            and {"confidence": certifier.confidence, "independent": certifier.independent},
+            "trains": self._trains,
+            "iterations": self._iterations,
+            "progress": [self._progress, self._spent],
+            "before": self._split.before,
+            "length": self._split.length,
+            "recent": self._recent,
+            "snapshots": list(map(encode_policy, self._snapshots)),
+            "path": list(map(encode_policy, self._path)),
+            "terms": self._terms and asdict(self._terms),
+            "best": self.earlier and self.earlier.state(),
+            "selection": self._unfinished_step or (self._selection and self._selection.state()),
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, stored: dict[str, Any]) -> None:
         """Go on from a :meth:`state`, in place of :meth:`start`."""
-        problem = self._sampler.problem
-        if self._certifier is not None:
-            self._certifier.restore(state["certifier"])
-        if state["best"] is not None:
-            self._best = Candidate.from_state(
-                state["best"],
-                lambda stored: decode_policy(
-                    stored, problem.observation_space, problem.action_space
-                ).with_user_code(problem.controller),
+        problem = self._learner.problem
+        self._trains, self._has_begun, self._iterations = stored["trains"], True, stored["iterations"]
+        (self._progress, self._spent), self._recent = stored["progress"], stored["recent"]
+        self._split.before, self._split.length = stored["before"], stored["length"]
+        self._snapshots = [
+            decode_policy(each, problem.observation_space, problem.action_space).with_user_code(
+                problem.controller
             )
-        self._phases_done = state["phases_done"]
-        budget = Budget.from_state(state["phase"], self._sampler.counter)
-        self._phase = self._new_phase(budget, state["growth"], None)
-        self._phase.restore(state["phase"])
-        self._measured_length = self._phase.length
-        self._has_begun = True
-
-    def infeasible_message(self, returned: Candidate) -> str | None:
-        """Return why the policy cannot be taken to keep its limits, if it cannot."""
-        if self._certifier is None:
-            return selection.infeasible_message(returned.validation, self._learner.sampler)
-        result = returned.certificate
-        if result is None:
-            return "No certified policy: the budget left no episodes for a certificate. Give a larger one."
-        if result.certified:
-            return None
-        figures = ", ".join(
-            f"{name} {each.estimate:.4g} against a limit of {each.limit:g}"
-            for name, each in result.constraints.items()
-        )
-        advice = "" if result.doubts else " Give a larger budget, or check that the limits can be kept."
-        return f"No certified policy. The last candidate is {result.verdict} ({figures}).{advice}"
+            for each in stored["snapshots"]
+        ]
+        self._path = list(map(self._state.decode_policy, stored["path"]))
+        self._terms = stored["terms"] and Terms(**stored["terms"])
+        self.earlier = stored["best"] and Candidate.from_state(stored["best"], self._state.decode_policy)
+        self._split.expect(self.earlier)
+        if stored["selection"] is not None:
+            self._selection = self._new_selection()
+            self._selection.restore(stored["selection"])

@@ -1,12 +1,12 @@
 """Migrate a saved agent of an earlier format to the present one. Only data changes, never an algorithm."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from agents.base.archive import FORMAT_VERSION
+from agents.training.certification import limits_key
 
 Stored = dict[str, Any]
 
@@ -16,15 +16,6 @@ UNKNOWN = "unknown"
 
 def _from_version_1(stored: Stored) -> None:
     stored |= {"deterministic": False, "action_masks": False}
-
-
-def limits_key(constraints: Iterable[Mapping[str, Any]], cost_gamma: float) -> str:
-    """Return the key of a set of encoded limits in a file's ``error_left``. Names and ranges do not count."""
-    limits = [
-        [each["kind"], each["of"] or "", *(float(each.get(key, 0)) for key in ("limit", "threshold", "tail"))]
-        for each in constraints
-    ]
-    return json.dumps([float(cost_gamma), *sorted(limits)])
 
 
 def _run_from_version_2(run: Stored) -> Stored:
@@ -76,8 +67,32 @@ def _from_version_2(stored: Stored) -> None:
     stored["run"] = None if run is None else _run_from_version_2(run)
 
 
+def _run_from_version_3(run: Stored) -> Stored:
+    """Format 3 trained in phases. The one under way becomes the whole training."""
+    phase, unit = run["phase"], run["budget"]["unit"]
+    (spent_then, progress_then), spent = phase["anchor"], phase["spent"][unit]
+    share = (spent - spent_then) / max(0.92 * phase["budget"]["amount"] - spent_then, 1e-9)
+    progress = min(progress_then + (1 - progress_then) * share, 1.0)
+    best = run["best"] and run["best"] | {"frontier": None, "tried": []}
+    return {
+        **{key: run[key] for key in ("budget", "spent", "certifier")},
+        **{key: phase[key] for key in ("iterations", "length", "recent", "snapshots")},
+        "trains": True,
+        "progress": [phase["start"] + (1 - phase["start"]) * progress, run["spent"][unit]],
+        "before": 0.0,
+        "path": [],
+        "terms": None,
+        "best": best,
+        "selection": None,
+    }
+
+
 def _from_version_3(stored: Stored) -> None:
     """Take the parts that all agents share from format 3 to 4."""
+    is_controller = (stored["improvement"] or {}).get("unchanged")
+    has_path = stored["history"] and stored["run"] is None and not is_controller
+    stored |= {"frontier": None, "tried": [], "path": [stored["policy"]] if has_path else []}
+    stored["run"] = stored["run"] and _run_from_version_3(stored["run"])
     if "warmup" in stored["settings"]:
         stored["settings"]["ease_in"] = stored["settings"].pop("warmup")
 

@@ -46,7 +46,6 @@ class Reporter:
         self._agent = agent
         self._state = state = agent.state
         self._callback = callback
-        self.has_callback = callback is not None
         self._progress_bar = progress_bar
         self._overwrite = checks.flag("overwrite", overwrite)
         self._file = None if checkpoint is None else Path(checkpoint).absolute()
@@ -102,6 +101,7 @@ class Reporter:
             "seconds": self._seconds_before + self._budget.reading()["seconds"],
             **columns,
             "total_cost": state.counter.cost,
+            **{f"total_{key}": total for key, total in state.counter.named_costs.items()},
         }
         state.history.append(row)
         for log in self._logs:

@@ -1,259 +1,371 @@
-"""Model selection: choose among snapshots of the policy on fresh episodes.
+"""Model selection: play the episodes that the rule in ``standings.py`` needs, where they are of most use."""
 
-Training settles on the boundary of the feasible set, so its last iterate is outside about as often as
-inside. Here the snapshots race in rounds on shared episodes, and each round drops the weaker half.
-A small budget has room for only some of them. If those all break a limit, the others race for what is left.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
-from agents.evaluation import bounds
-from agents.evaluation.ranges import term_ranges
-from agents.evaluation.sequential_test import lost_cost
-from agents.learning.learner import Learner, TightenedLimits
+from agents.evaluation.repetition import plays_the_same, sample_of
+from agents.evaluation.sample import Sample
+from agents.evaluation.sequential_test import SequentialTest
+from agents.learning.learner import Learner
+from agents.policies.controllers import ControllerPolicy
 from agents.policies.policy import Policy
-from agents.rollouts.constraints import Chance, CVaR
-from agents.rollouts.sampler import OutOfStepsError, Sampler, draw_seeds
+from agents.rollouts.sampler import OutOfStepsError, Sampler
+from agents.simulators.simulator import NotFiniteError
 from agents.training.budget import Budget
+from agents.training.candidates import Candidate
+from agents.training.certification import Certifier, evaluated, play_to_next_look
+from agents.training.comparison import Comparison
+from agents.training.standings import Standings
+from agents.training.survey import PRIORS, Survey
 
-_FIELD_SIZES = (12, 6, 3)
-"""The snapshots in each round. The rounds share the budget equally."""
-
-LEAST_EPISODES = 10
-"""The fewest episodes on which a snapshot is ranked in a round."""
-_PASSES = 20
-"""The most times that a round is extended with what short episodes have left over."""
-_CLEAR_VIOLATION = 2.0
-"""In standard errors over a limit. Further episodes are then better spent on another snapshot."""
-_FEW_EVENTS = 10
-"""Where a limit allows fewer events than this in the whole sample, an estimate within it says little."""
-
-
-class InfeasibleWarning(UserWarning):
-    """Training found no policy that keeps the limits, or could not tell, or certified none."""
+ROUNDS = ((0.5, 13), (0.75, 5), (1.0, 3))
+"""For each round of the survey, the share of its budget at which that ends, and the most policies in it."""
+_LEAST_EPISODES = 3
+"""Where the first round cannot give each policy so many episodes, fewer policies play."""
+LIKELY = 1.0
+"""In standard errors: the margin at which a certificate is likely."""
+_ROOM_FOR_TWO = 2
+"""In flawless certificates: enough for an attempt that is given up early, and one at the next share."""
+_UNLIKELY = 0.05
+_WORTH_SWITCHING = 0.4
+"""An attempt is given up if its chance falls under this share of the next candidate's."""
+_WORTH_CLIMBING = 0.15
+"""The least chance at which a bolder policy is tried after a success."""
+_REPLAYS = 16
 
 
 @dataclass(frozen=True)
-class Validation:
-    """How the returned policy did on the episodes that chose it. It is true only if it is feasible.
-
-    The choice flatters these figures. For a verdict, call ``agents.evaluate``.
+class Terms:
+    """What a selection may spend, and what it knows from training.
 
     Attributes:
-        feasible: Whether every estimate is within its limit, and there is no doubt.
-        objective: The objective's estimate.
-        estimates: For each constraint, the estimate of what it bounds.
-        episodes: The episodes behind these figures.
-        doubt: Why the estimates cannot tell whether the limits are kept, if they cannot.
+        survey: The amount of the budget for the frontier.
+        pairs: The episodes to keep for comparisons.
+        length: A generous guess at the length of an episode.
+        safety: The margin in standard errors that a challenger should have.
+        worst_reward: The least reward of an episode late in training.
+        climbs: Whether a bolder policy may follow a success.
     """
 
-    feasible: bool
-    objective: float
-    estimates: dict[str, float]
-    episodes: int
-    doubt: str | None = None
-
-    def __bool__(self) -> bool:
-        return self.feasible
-
-
-def winner_episodes(episodes: float) -> float:
-    """Return how many of so many validation episodes the winner plays."""
-    return episodes * float(np.mean([1 / size for size in _FIELD_SIZES]))
+    survey: float
+    pairs: int
+    length: float
+    safety: float
+    worst_reward: float
+    climbs: bool
 
 
 @dataclass
-class _Entry:
-    policy: Policy
-    episodes: int = 0
-    capped: int = 0
-    score_sum: float = 0.0
-    values: list[np.ndarray] = field(default_factory=list)
+class _Progress:
+    """The work in hand.
 
-    @property
-    def score(self) -> float:
-        return self.score_sum / self.episodes
-
-
-def _play(entries: list[_Entry], learner: Learner, episodes: int) -> bool:
-    """Have all entries play the same new episodes. If the budget runs out first, none of them counts."""
-    seeds = draw_seeds(learner.rng, episodes)
-    options = {"record": learner.scores_trajectories, "deterministic": learner.problem.deterministic}
-    results = []
-    try:
-        for entry in entries:
-            result = _Entry(entry.policy, episodes)
-            for batch in learner.sampler.stream(entry.policy, seeds, None, **options):
-                result.score_sum += learner.score(batch) * len(batch)
-                result.values.append(learner.problem.values(batch))
-                result.capped += int(batch.capped.sum())
-            results.append(result)
-    except OutOfStepsError:
-        return False
-    for entry, result in zip(entries, results, strict=True):
-        entry.episodes += result.episodes
-        entry.score_sum += result.score_sum
-        entry.values += result.values
-        entry.capped += result.capped
-    return True
-
-
-def _rank(
-    entries: list[_Entry], learner: Learner, safety: float, growth: float, tightened: TightenedLimits | None
-) -> list[_Entry]:
-    """Sort safe entries by score, then the rest by violation. The sample will yet grow ``growth`` times."""
-    problem = learner.problem
-    terms = [problem.terms(np.hstack(entry.values)) for entry in entries]
-    means = np.array([each.mean(axis=1) for each in terms])
-    deviations = np.array([each.std(axis=1) for each in terms])
-    episodes = np.array([[entry.episodes] for entry in entries])
-    limits = np.array([tightened.values(row) for row in deviations]) if tightened else problem.limits
-    highs = means + safety * deviations / np.sqrt(episodes * growth)
-    units = np.hstack(terms).std(axis=1) + 1e-12
-    risk = ((highs - limits) / units).max(axis=1)
-    violation = (np.maximum(means - problem.limits, 0) / units).sum(axis=1)
-    order = np.lexsort(([-entry.score for entry in entries], np.maximum(risk, 0), violation))
-    # The safest stays near the front, so that a lucky round cannot leave only unsafe entries in the race.
-    safest = order[np.argmin(risk[order])]
-    return [entries[i] for i in dict.fromkeys([order[0], safest, *order])]
-
-
-def _lost_cost(sampler: Sampler, capped: int) -> list[str]:
-    """Return the doubts about lost cost. A learner may cut episodes where a discount leaves none."""
-    problem = sampler.problem
-    return lost_cost(sampler, capped if problem.cost_gamma**problem.horizon > 1e-4 else 0)
-
-
-def _too_rare(sampler: Sampler, values: np.ndarray) -> list[str]:
-    """Return a doubt for each limit on events so rare that these episodes may have missed a breach."""
-    problem, episodes, doubts = sampler.problem, values.shape[1], []
-    ranges = term_ranges(problem, sampler.factory.env)
-    for (name, constraint), row in zip(problem.constraints.items(), values, strict=True):
-        terms, limit = constraint.terms(row), constraint.limit
-        if isinstance(constraint, CVaR):
-            unclear = episodes * constraint.tail < 1
-        else:
-            is_rare = (
-                ranges[name] == (0, 1) and np.isin(terms, (0, 1)).all() and episodes * limit < _FEW_EVENTS
-            )
-            unclear = is_rare and bounds.binomial(int(terms.sum()), episodes, 0.05) > limit
-        if unclear and terms.mean() <= limit:
-            doubts.append(
-                f"{episodes} episodes are too few for events as rare as {name} allows; "
-                "use learn(certify=0.95) or agents.certify"
-            )
-    return doubts
-
-
-def infeasible_message(report: Validation | None, sampler: Sampler) -> str | None:
-    """Return what to warn of after training that ended with this report, if anything."""
-    constraints = sampler.problem.constraints
-    broken = ", ".join(
-        f"{name} {estimate:.4g} against a limit of {constraints[name].limit:g}"
-        for name, estimate in (report.estimates.items() if report is not None else ())
-        if estimate > constraints[name].limit
-    )
-    unchecked = _lost_cost(sampler, sampler.counter.capped) if constraints and report is None else []
-    doubt = report.doubt if report is not None else next(iter(unchecked), None)
-    unsure = doubt and f"Training could not tell whether the limits are kept: {doubt}."
-    if not broken:
-        return unsure
-    return (
-        f"No policy that keeps the limit was found; this is the least violating one ({broken}). "
-        f"Train for longer, or check that the limit can be kept. {unsure or ''}".rstrip()
-    )
-
-
-def select(
-    snapshots: Sequence[Policy],
-    learner: Learner,
-    budget: Budget,
-    until: float,
-    safety: float,
-    length: float,
-    tightened: TightenedLimits | None = None,
-) -> tuple[Policy, Validation | None]:
-    """Return the best snapshot that is safely within every limit, or else the least violating one.
-
-    Plays episodes, expected to last ``length`` steps at most, until ``budget`` has all but reached ``until``.
-    If not even one pass fits, the result is the last snapshot, unchecked.
+    Attributes:
+        span: What the budget had spent when the survey began, and may have when it ends.
+        playing: The entries in the survey's present round.
+        attempt: The open attempt's ``entry``, ``seed``, ``share``, ``until``, and whether it ``extends`` one.
     """
-    waiting = list(snapshots)
-    each = LEAST_EPISODES * len(_FIELD_SIZES)
-    if tightened:
-        # Among many early snapshots, the boldest would win on a rare event that it happened to miss.
-        rare = [2 / c.limit for c in tightened.constraints if isinstance(c, Chance)]
-        each = int(max([each, *rare]))
-        waiting = waiting[len(waiting) // 3 :]
 
-    def room() -> int:
-        return budget.affordable_episodes(until - budget.spent, length)
-
-    def gives_way(leader: _Entry) -> bool:
-        """Say whether snapshots that have not played should get the rest of the budget."""
-        return bool(waiting) and room() >= LEAST_EPISODES and _clearly_violates(leader, learner)
-
-    winners: list[_Entry] = []
-    while not winners or gives_way(winners[-1]):
-        starters = int(np.clip(room() // each, 1, len(waiting)))
-        latest_first = np.linspace(len(waiting) - 1, 0, starters).round().astype(int)
-        entries = [_Entry(waiting.pop(i)) for i in latest_first]
-        winner = _race(entries, learner, budget, until, safety, length, tightened, gives_way)
-        if winner is None:
-            break
-        winners.append(winner)
-    if not winners:
-        return snapshots[-1], None
-    best = _rank(winners, learner, safety, 1, tightened)[0]
-    return best.policy, summarise(learner.sampler, best.score, np.hstack(best.values), best.capped)
+    span: list[float] | None = None
+    round: int = 0
+    playing: list[int] | None = None
+    attempt: dict[str, Any] | None = None
 
 
-def _race(
-    entries: list[_Entry],
-    learner: Learner,
-    budget: Budget,
-    until: float,
-    safety: float,
-    length: float,
-    tightened: TightenedLimits | None,
-    gives_way: Callable[[_Entry], bool],
-) -> _Entry | None:
-    """Return the leader after the last round, or the first that gives way. None if no episode fitted."""
-    shares = [1 / size for size in _FIELD_SIZES]
-    for done, size in enumerate(_FIELD_SIZES):
-        entries = entries[:size]
-        round_end = budget.spent + (until - budget.spent) / (len(_FIELD_SIZES) - done)
-        for _ in range(_PASSES):  # episodes that end early leave budget for another pass
-            episodes = budget.affordable_episodes(round_end - budget.spent, length) // len(entries)
-            worth_it = episodes > entries[0].episodes // 50 or not entries[0].episodes
-            if not (worth_it and _play(entries, learner, max(episodes, 1))):
-                break
-        if not entries[0].episodes:
+class Selection:
+    """Chooses in small steps. It can be saved between any two, and goes on from there unchanged.
+
+    Args:
+        path: Policies as they will be deployed, from cautious to bold.
+        earlier: What the agent returned last time, if that is the incumbent or has a certificate to finish.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        sampler: Sampler,
+        budget: Budget,
+        certifier: Certifier | None,
+        path: Sequence[Policy],
+        earlier: Candidate | None,
+        terms: Terms,
+    ) -> None:
+        problem, policies = sampler.problem, list(path)
+        if problem.controller is not None:
+            policies.append(ControllerPolicy(problem.controller, problem.action_space))
+        if earlier is not None and not earlier.is_controller:
+            policies.append(earlier.policy)
+        priors: list[Any] = [
+            *np.geomspace(*PRIORS, len(path)),
+            *[np.mean(PRIORS)] * (len(policies) - len(path)),
+        ]
+        self._survey = Survey(learner, sampler, list(zip(policies, priors, strict=True)))
+        self.standings = Standings(
+            self._survey,
+            range(len(path)),
+            controller=None if problem.controller is None else len(path),
+            earlier=None if earlier is None else len(policies) - 1,
+            certifies=certifier is not None,
+            safety=terms.safety,
+            results={}
+            if earlier is None or earlier.certificate is None
+            else {len(policies) - 1: earlier.certificate},
+        )
+        self.confidence = 0.95 if certifier is None else certifier.confidence
+        self._rng = learner.rng
+        self._sampler = sampler
+        self._budget = budget
+        self._certifier: Any = certifier
+        self._terms = terms
+        self._progress = _Progress()
+        self._test: SequentialTest | None = None
+
+    def step(self) -> bool:
+        """Do the next small piece of work. Return False if none is left."""
+        standings, progress = self.standings, self._progress
+        try:
+            if progress.attempt is not None:
+                self._go_on_with_attempt(progress.attempt)
+            elif self._can_finish_certificate():
+                self._open_attempt(standings.earlier, self._room(), extends=True)
+            elif self._terms.survey and progress.round < len(ROUNDS):
+                self._go_on_with_survey()
+            elif (challenger := self._next_challenger()) is not None:
+                self._open_attempt(challenger, self._challengers_room())
+            elif (opponent := self._next_opponent()) is not None:
+                self._go_on_with_comparison(opponent)
+            elif self._incumbent_needs_attempt():
+                self._open_attempt(standings.incumbent, self._room())
+            else:
+                return False
+        except NotFiniteError:
+            number = self._survey.playing if progress.attempt is None else progress.attempt["entry"]
+            if (
+                number not in standings.path
+                or number in standings.diverged
+                or not self._survey.is_tuned(number)
+            ):
+                raise
+            standings.diverged.append(number)
+            standings.results.pop(number, None)
+            standings.comparisons.clear()
+            progress.attempt = progress.playing = self._test = None
+        return True
+
+    def _room(self, until: float | None = None) -> int:
+        """Return the episodes that the budget holds, or holds before it has spent ``until``."""
+        lengths = [each.sample.lengths for each in self._survey.entries if each.sample is not None]
+        length = np.concatenate(lengths).mean() if lengths else self._terms.length
+        left = (self._budget.amount if until is None else until) - self._budget.spent
+        return self._budget.affordable_episodes(max(left, 0), length)
+
+    def _ranked(self, numbers: Sequence[int], room: int) -> list[int]:
+        """Sort entries for an attempt on so many episodes. Even odds will do if a second would still fit."""
+        if not self.standings.certifies:
+            return self._survey.ranked(numbers, self._terms.safety)
+        is_last = room < _ROOM_FOR_TWO * self._certifier.flawless_episodes() or bool(self.standings.attempted)
+        return self._survey.ranked(numbers, self._terms.safety if is_last else 0, self._certifier.aim(room))
+
+    # The frontier
+
+    def _go_on_with_survey(self) -> None:
+        standings, progress, budget = self.standings, self._progress, self._budget
+        if progress.span is None:
+            most = budget.remaining / 2 if standings.certifies else budget.remaining
+            progress.span = [budget.spent, budget.spent + min(self._terms.survey, most)]
+        (begin, end), (share, most) = progress.span, ROUNDS[progress.round]
+        room = self._room(begin + share * (end - begin))
+        if progress.playing is None and not progress.round:
+            sound = [number for number in standings.path if number not in standings.diverged] or [0]
+            count = int(np.clip(room // _LEAST_EPISODES, 1, len(sound))) if room else len(sound)
+            progress.playing = [sound[place * len(sound) // count] for place in range(count)]
+            progress.playing += [] if standings.incumbent is None else [standings.incumbent]
+        elif progress.playing is None:
+            still_in = [number for number in self._survey.longest() if number in standings.candidates]
+            later = self._room() - self._room(end) - self._terms.pairs
+            progress.playing = self._ranked(still_in or standings.candidates, later)[:most]
+
+        played = len(self._survey.entries[progress.playing[0]].scores)
+        # A round grows gradually, since the length of episodes and the pace are only guessed at first.
+        part = min(self._sampler.part_size(record=True), 4 * played + 64)
+        fits_one = budget.unit == "seconds" or self._room(end) >= len(progress.playing)
+        episodes = max(min(room // len(progress.playing), part), fits_one and not played)
+        with suppress(OutOfStepsError), budget.stopping_at(end):
+            if episodes > min(played // 50, part - 1):
+                self._survey.play_together(progress.playing, self._survey.draw_seeds(episodes))
+                return
+        progress.round, progress.playing = progress.round + 1, None
+
+    # Certificates
+
+    def _can_finish_certificate(self) -> bool:
+        standings = self.standings
+        if not standings.certifies or standings.earlier is None or standings.attempted or self._progress.span:
+            return False
+        result = standings.results[standings.earlier]
+        return 0 < (result.episodes_needed or 0) - result.episodes <= self._room()
+
+    def _challengers_room(self) -> int:
+        """Return the episodes that a challenger may take. The incumbent keeps enough to answer."""
+        standings, room, flawless = self.standings, self._room(), self._certifier.flawless_episodes()
+        if standings.incumbent is None:
+            return room
+        own = 0 if standings.incumbent in standings.results else flawless
+        if standings.is_qualified:
+            is_clear = standings.frontier_gain(standings.challenger)[0] > 0
+            return room - self._terms.pairs if is_clear else (room - self._terms.pairs - own) // 2
+        return max(room - max(self._terms.pairs, own), min(room, flawless))
+
+    def _chance(self, number: int | None, room: int) -> float:
+        """Return about how likely a new attempt on so many episodes is to certify an entry."""
+        if number is None or room < self._certifier.flawless_episodes():
+            return 0.0
+        return float(ndtr(self._survey.margin(self._survey.entries[number], self._certifier.aim(room))))
+
+    def _fallback(self, failed: list[int], room: int) -> int | None:
+        """Return the candidate to try after these have failed: a more cautious one, if there is any."""
+        standings = self.standings
+        untried = [
+            number for number in standings.candidates if number not in failed and standings.could_win(number)
+        ]
+        cautious = [number for number in untried if number < min(failed, default=0)]
+        return self._ranked(cautious or untried, room)[0] if untried else None
+
+    def _next_challenger(self) -> int | None:
+        standings, score = self.standings, self._survey.score
+        has_doubt = any(standings.results[number].doubts for number in standings.challengers)
+        if not standings.certifies or standings.comparisons or has_doubt:
             return None
-        entries = _rank(entries, learner, safety, sum(shares) / sum(shares[: done + 1]), tightened)
-        if gives_way(entries[0]):
-            break
-    return entries[0]
+        room, attempted = self._challengers_room(), [n for n in standings.attempted if n in standings.path]
+        if not standings.is_qualified:
+            best, is_only_hope = (
+                self._fallback(attempted, room),
+                standings.incumbent is None and not attempted,
+            )
+            return best if is_only_hope or self._chance(best, room) > _UNLIKELY else None
+        best = standings.challenger
+        failed = [number for number in attempted if not standings.results.get(number)]
+        gains = {
+            number: (score(number) - score(best)) * chance
+            for number in standings.candidates
+            if number not in attempted and not any(best < other < number for other in failed)
+            if self._terms.climbs
+            and len(failed) < 2
+            and (chance := self._chance(number, room)) > _WORTH_CLIMBING
+        }
+        return max(gains, key=gains.__getitem__) if max(gains.values(), default=0) > 0 else None
 
+    def _incumbent_needs_attempt(self) -> bool:
+        standings = self.standings
+        has_had_one = standings.incumbent in (None, *standings.results, *standings.attempted)
+        return standings.certifies and not (has_had_one or standings.is_better)
 
-def _clearly_violates(entry: _Entry, learner: Learner) -> bool:
-    terms = learner.problem.terms(np.hstack(entry.values))
-    lows = terms.mean(axis=1) - _CLEAR_VIOLATION * terms.std(axis=1) / np.sqrt(entry.episodes)
-    return bool((lows > learner.problem.limits).any())
+    def _open_attempt(self, number: Any, room: int, extends: bool = False) -> None:
+        share = (
+            self.standings.results[number].provenance["error_share"]
+            if extends
+            else self._certifier.take_share()
+        )
+        until = self._budget.spent + self._budget.remaining * (room / max(self._room(), room) if room else 1)
+        seed = int(self._rng.integers(2**53))
+        self._progress.attempt = {
+            "entry": number,
+            "seed": seed,
+            "share": share,
+            "until": until,
+            "extends": extends,
+        }
+        self._test = self._make_test(self._progress.attempt)
 
+    def _make_test(self, attempt: dict[str, Any]) -> SequentialTest:
+        earlier = self.standings.results[attempt["entry"]] if attempt["extends"] else None
+        policy = self._survey.entries[attempt["entry"]].policy
+        return self._certifier.test(policy, attempt["seed"], attempt["share"], earlier)
 
-def summarise(sampler: Sampler, objective: float, values: np.ndarray, capped: int) -> Validation:
-    """Return the report on a policy from its constraints' values, (constraints, episodes)."""
-    problem = sampler.problem
-    estimates = problem.terms(values).mean(axis=1)
-    doubts = _lost_cost(sampler, capped) + _too_rare(sampler, values)
-    return Validation(
-        feasible=bool((estimates <= problem.limits).all()) and not doubts,
-        objective=objective,
-        estimates=dict(zip(problem.constraints, estimates.tolist(), strict=True)),
-        episodes=values.shape[1],
-        doubt=doubts[0] if doubts else None,
-    )
+    def _go_on_with_attempt(self, attempt: dict[str, Any]) -> None:
+        test, number = self._test, attempt["entry"]
+        assert test is not None
+        is_over = test.episodes and (test.is_settled() or self._gives_up(attempt, test.sample))
+        flawless = self._certifier.flawless_sample(attempt["share"])
+        if not is_over and play_to_next_look(
+            test, self._budget, attempt["until"], self._terms.length, flawless
+        ):
+            return
+        if test.episodes:
+            with self._budget.stopping_at(self._budget.amount):
+                result = self.standings.results[number] = test.finish()
+            self._survey.add(number, test.sample)
+            if result.certified:
+                self._certifier.give_back(attempt["share"])
+        self.standings.attempted.append(number)
+        self._progress.attempt = self._test = None
+
+    def _gives_up(self, attempt: dict[str, Any], sample: Sample) -> bool:
+        """Return whether a challenger should leave the rest of its episodes to something more promising."""
+        standings, number, room = self.standings, attempt["entry"], self._room(attempt["until"])
+        if number not in standings.path:
+            return False
+        entry = self._survey.entries[number]
+        aim = self._certifier.aim(room, attempt["share"], replace(entry, sample=sample))
+        chance = ndtr(self._survey.margin(entry.with_episodes(sample), aim))
+        if standings.is_qualified or (standings.incumbent is not None and chance < _UNLIKELY / 2):
+            return chance < _UNLIKELY / 2
+        others = self._chance(self._fallback([*standings.attempted, number], room), room)
+        return others > 2 * _UNLIKELY and chance < _WORTH_SWITCHING * others
+
+    # The gain
+
+    def _next_opponent(self) -> int | None:
+        """Return whom the challenger has yet to meet: the incumbent, and once it has won, the controller."""
+        standings, met = self.standings, self.standings.comparisons
+        opponents: list[int | None] = [number for number, each in met.items() if not each.is_settled]
+        if standings.incumbent not in (None, *met) and standings.is_qualified:
+            opponents.append(standings.incumbent)
+        if standings.controller not in (None, *met) and standings.winner in standings.path:
+            opponents += [] if self._incumbent_needs_attempt() else [standings.controller]
+        return next(iter(opponents), None)
+
+    def _go_on_with_comparison(self, opponent: int) -> None:
+        standings, challenger = self.standings, self.standings.challenger
+        comparison = standings.comparisons.setdefault(opponent, Comparison(challenger))
+        result = None if self._survey.has_objective else standings.results.get(challenger)
+        known = None if result is None else sample_of(result, self._sampler.factory.wide_seeds)
+        room = self._room() - (0 if standings.controller in (None, opponent) else self._terms.pairs // 2)
+        if comparison.looks and self._incumbent_needs_attempt():
+            room -= self._certifier.flawless_episodes()
+        with self._budget.stopping_at(self._budget.amount):
+            comparison.step(self._survey, opponent, known, room, self._terms.worst_reward, self.confidence)
+        comparison.is_settled |= (
+            opponent != standings.incumbent and comparison.looks > 0
+        )  # It is only reported.
+
+    # Saving
+
+    def state(self) -> dict[str, Any]:
+        """Return the episodes and results so far, as arrays and JSON values."""
+        test = self._test and self._test.state()
+        return {"progress": asdict(self._progress), "standings": self.standings.state(), "test": test}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from the :meth:`state` of a selection that was made with the same arguments."""
+        self._progress = _Progress(**deepcopy(state["progress"]))
+        self.standings.restore(state["standings"])
+        if self._progress.attempt is not None:
+            self._test = self._make_test(self._progress.attempt)
+            self._test.restore(state["test"])
+
+    def plays_the_same(self) -> bool:
+        """After :meth:`restore`, play a few episodes of each certificate again, off the budget."""
+        sampler = Sampler(self._sampler.factory, self._sampler.problem)
+        return not any(
+            plays_the_same(
+                sampler, evaluated(self._survey.entries[number].policy, sampler.problem), result, _REPLAYS
+            )
+            for number, result in self.standings.results.items()
+            if result and not result.provenance["independent"]
+        )

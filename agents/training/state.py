@@ -33,6 +33,7 @@ class AgentState:
         stored_constraints: After loading, every constraint, including those that still lack their function.
         recipe, env_limit: The environment's id and arguments, if it has any, and the limit that it declared.
         returned: The policy that ``learn`` returned, with its reports. None while the learner's own acts.
+        path: The policies that the last training left to choose from, as deployed, from cautious to bold.
         error_left: For each set of limits, the share of the error budget that certificates have not spent.
         trial_costs: The steps that tried the environment out, as their costs, until a budget pays for them.
         learner: After loading, the learner's state, until a learner is built. None if a new one is to start.
@@ -59,6 +60,7 @@ class AgentState:
     controller_digest: str | None = None
     function_digests: dict[str, str] = field(default_factory=dict)
     returned: Candidate | None = None
+    path: list[Policy] = field(default_factory=list)
     error_left: dict[str, float] = field(default_factory=dict)
     counter: StepCounter = field(default_factory=StepCounter)
     trial_costs: list[float] = field(default_factory=list)
@@ -122,6 +124,7 @@ class AgentState:
             "function_sha256": self.function_digests,
             "correction": self.correction,
             **self.returned.state(),
+            "path": list(map(encode_policy, self.path)),
             "error_left": self.error_left,
             "tally": asdict(self.counter),
             "trial_costs": self.trial_costs,
@@ -165,6 +168,7 @@ class AgentState:
             controller_digest=stored["controller_sha256"],
             function_digests=dict(stored["function_sha256"]),
             returned=returned,
+            path=[decode_policy(each, observation_space, action_space) for each in stored["path"]],
             error_left={key: checks.number("error_left", x, at_least=0, at_most=1) for key, x in shares},
             counter=StepCounter(**stored["tally"]),
             trial_costs=list(stored["trial_costs"]),

@@ -23,7 +23,7 @@ from safe_envs import CMDPWrapper
 from tests.agents.actor_critic.test_interface import defaults
 from tests.agents.baselines.tasks import QUICK, Throttle, bandit, throttle
 
-pytestmark = pytest.mark.filterwarnings("ignore::agents.training.selection.InfeasibleWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 every_kind = pytest.mark.parametrize("kind", [PPO, TRPO, PPOLagrangian, CPO])
 CAR, LAKE = "CarNavigation-v0", "CostlyFrozenLake-v0"
 SMALL = {**QUICK, "epochs": 1}

@@ -61,7 +61,7 @@ def test_a_discounted_limit(kind, seed):
 
 
 @constrained
-@pytest.mark.filterwarnings("ignore::agents.training.selection.InfeasibleWarning")
+@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 def test_a_limit_of_zero(kind, seed):
     agent = kind(bandit, cost_limit=0, seed=seed, **FAST).learn(8000 if kind is CPO else 24_000)
     assert pull(agent) < 0.02

@@ -3,13 +3,8 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import stats
 
-from agents import CCE, VPG, Chance, CVaR, InfeasibleWarning, Mean, certify, evaluate, load, verify
-from agents.learning.learner import Learner
-from agents.policies.table import TablePolicy
-from agents.rollouts.sampler import draw_seeds
-from agents.training.agent import Agent
+from agents import CCE, VPG, Chance, CVaR, Mean, certify, evaluate, load, verify
 from tests.agents.evaluation.plants import OwnGenerator, Plant, Throttle, Unseeded, idle
 from tests.toys import Constant, Walk, dials, fingerprint
 
@@ -66,54 +61,6 @@ def test_workers_change_nothing():
 # learn(certify=)
 
 
-class Stubborn(Learner):
-    """Goes right with a fixed probability, wherever it is told to aim."""
-
-    def iteration_episodes(self, plan):
-        return plan.episodes
-
-    def iterate(self, plan, progress):
-        self.aims.append(plan.cost_target(self.problem.limits, np.zeros(1), progress)[0])
-        return self.problem.summary(self.sampler.run(self.policy(), draw_seeds(self.rng, plan.episodes)))
-
-    def policy(self):
-        table = np.tile([1 - self.risk, 0, self.risk, 0], (2, 1))
-        return TablePolicy(self.problem.observation_space, self.problem.action_space, table)
-
-    def adopt(self, policy):
-        pass
-
-
-def stubborn(risk, seed):
-    class Fixed(Agent):
-        def _make_learner(self, sampler, rng):
-            learner = Stubborn(sampler, rng)
-            learner.risk, learner.aims = risk, []
-            return learner
-
-    return Fixed(LAKE, env_kwargs=COIN, cost_limit=0.2, seed=seed, validation=0)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
-def test_all_attempts_together_rarely_certify_a_policy_just_over_its_limit():
-    """At a confidence of a half, so that few runs show it."""
-    agents = [stubborn(0.2 + 1e-6, seed).learn(total_episodes=2000, certify=0.5) for seed in range(40)]
-    assert 0 < sum(agent.certificate.certified for agent in agents) <= stats.binom.ppf(0.95, 40, 0.5)
-    assert max(len(agent.history) for agent in agents) == 3
-
-
-def test_a_failed_candidate_is_followed_by_one_that_aims_further_inside():
-    agent = stubborn(0.5, seed=0)
-    with pytest.warns(InfeasibleWarning, match="No certified policy.*over the limit"):
-        agent.learn(total_episodes=10_000, certify=0.95)
-    first, second, third = agent.learner.aims
-    assert 0.2 > first > second > third > 0
-    assert agent.certificate.outcome == "violated"
-    assert agent.certificate.provenance["error_share"] == pytest.approx(0.7 * 0.3 * 0.3)
-    assert agent.num_episodes <= 10_000
-
-
 @pytest.mark.slow
 def test_a_rare_event_is_certified_within_a_budget_that_counts_every_step(seed):
     steps = []
@@ -130,20 +77,6 @@ def test_a_rare_event_is_certified_within_a_budget_that_counts_every_step(seed):
     assert agent.certificate.certified
     assert 0.4 < agent.predict(np.zeros(1))[0][0] < 0.604
     assert agent.num_timesteps == len(steps) <= 20_000
-
-
-@pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
-def test_a_certifying_run_resumes_exactly_from_its_second_attempt(tmp_path):
-    def make():
-        return CCE(Plant(risk=0.5), seed=0, hidden=[])
-
-    def save(agent, row):
-        if agent._training._phases_done == 1:
-            agent.save(tmp_path / "agent.npz")
-
-    whole = make().learn(total_episodes=3000, certify=0.95, callback=save)
-    resumed = load(tmp_path, env=Plant(risk=0.5)).resume()
-    assert (fingerprint(resumed), resumed.certificate) == (fingerprint(whole), whole.certificate)
 
 
 @pytest.mark.parametrize(
@@ -195,7 +128,6 @@ def test_a_certificate_is_saved_with_its_agent_and_verified(tmp_path, certified)
     assert "another environment" in str(
         verify(tmp_path / "certificate.json", agent, env_kwargs={"hole_cost": 0})
     )
-    assert agent.learn(total_episodes=1000).certificate is None
 
 
 @pytest.mark.parametrize(

@@ -74,11 +74,12 @@ def test_a_callback_that_changes_the_controller_voids_an_earlier_certificate(mon
     power = [2.0]
 
     def overheat_after_a_certificate(agent, row):
-        if agent._training.certified is not None:
-            power[0] = 9.0
+        power[0] = 9.0
 
     agent = pusher(0.1, monkeypatch, lambda observation: np.float32(power))
-    agent.learn(30_000, certify=0.95, callback=overheat_after_a_certificate)
+    assert agent.learn(3000, certify=0.95).certificate
+    with pytest.warns(UserWarning, match="certificate is dropped"):
+        agent.learn(3000, certify=0.95, callback=overheat_after_a_certificate)
     assert (power, bool(agent.certificate)) == ([9.0], False)
 
 

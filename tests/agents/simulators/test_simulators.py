@@ -305,16 +305,6 @@ def test_a_reward_of_one_entry_is_a_number():
     assert evaluate(idle, env, 2).reward == CCE(env).learn(total_episodes=200).history[0]["reward"] == 2.5
 
 
-def test_a_change_after_the_first_certificate_voids_it():
-    env = Plant(risk=0)
-
-    def raise_the_risk(agent, row):
-        env.risk = float(agent._training._phases_done > 0)
-
-    agent = CCE(env, seed=0).learn(total_episodes=3000, certify=0.95, callback=raise_the_risk)
-    assert (env.risk, agent.certificate.outcome) == (1, "violated")
-
-
 def test_an_object_that_cannot_be_read_back_plays_in_this_process():
     class Delegating:
         def __getattr__(self, name):

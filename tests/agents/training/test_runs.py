@@ -10,8 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents import CCE, VPG, Chance, InfeasibleWarning, evaluate, load
-from agents.training import selection
-from agents.training.budget import Budget
 from tests.toys import Walk, dials, fingerprint
 
 CAR, LAKE = "CarNavigation-v0", "CostlyFrozenLake-v0"
@@ -242,29 +240,3 @@ def test_a_kept_limit_gives_no_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert CCE(dials(left=3, right=6), seed=0).learn(total_episodes=3000).validation.feasible
-
-
-def selected_dial(settings, episodes):
-    """Validate snapshots that hold the left dial at these settings, under a limit of 5."""
-    learner = CCE(dials(left=5), seed=0, hidden=[]).learner
-    snapshots = [
-        learner.parameterization.policy(np.array([0, 0, np.arctanh(x / 5 - 1), 0])) for x in settings
-    ]
-    budget = Budget("episodes", episodes, learner.sampler.counter)
-    _, report = selection.select(snapshots, learner, budget, episodes, safety=2.5, length=1)
-    assert budget.spent <= episodes
-    return report.estimates["left"]
-
-
-@given(settings=st.lists(st.floats(0.5, 9.5), min_size=1, max_size=12))
-def test_validation_picks_the_best_snapshot_within_the_limit(settings):
-    kept = [x for x in settings if x <= 5 + 1e-7]
-    assert selected_dial(settings, 400) == pytest.approx(max(kept) if kept else min(settings), abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("settings", "chosen"),
-    [([1, 2, 3, 4], 4), ([1, 2, 3, 9], 3), ([1, 2, 8, 9], 2), ([7, 8, 6, 9], 6), ([7, 8, 9, 6], 6)],
-)
-def test_a_validation_with_room_for_one_snapshot_moves_on_from_one_that_breaks_the_limit(settings, chosen):
-    assert selected_dial(settings, 50) == pytest.approx(chosen, abs=1e-4)
