@@ -25,11 +25,20 @@ from agents.simulators.envs import EnvLike
 from agents.training import acting
 from agents.training.agent import Agent
 
+_LEARNERS: dict[str, type[TuningLearner | PairLearner | EliteLearner]] = {
+    "fitted_elites": TuningLearner,
+    "paired_elites": PairLearner,
+    "pairs": PairLearner,
+    "elites": EliteLearner,
+}
+
 
 class CCE(Agent):
     """The constrained cross-entropy method: a search over policies that needs no gradient.
 
-    The default is the elite rule of Wen and Topcu (2018), applied to estimates from mirrored pairs.
+    The default is the elite rule of Wen and Topcu (2018), on better estimates than the paper's: from models
+    of every episode for a controller, and from mirrored pairs for a network or a table.
+    A setting that is None follows the preset, the update and the kind of policy.
 
     >>> agent = CCE("CostlyFrozenLake-v0", cost_limit=None, seed=0).learn(total_episodes=100)
     >>> agent.method
@@ -70,44 +79,44 @@ class CCE(Agent):
         workers: int = 1,
         ray_address: str | None = None,
         # The search
-        update: Literal["paired_elites", "elites", "pairs"] = "paired_elites",
+        update: Literal["fitted_elites", "paired_elites", "elites", "pairs"] | None = None,
         population: int | None = None,
         episodes: int | None = None,
-        elite_fraction: float = 0.25,
-        common_starts: bool = True,
-        deviation: float = 0.75,
-        step: float = 0.9,
-        averaging: float = 0.02,
+        elite_fraction: float | None = None,
+        common_starts: bool | None = None,
+        deviation: float | None = None,
+        step: float | None = None,
+        averaging: float | None = None,
         gamma: float = 1.0,
         # The policy
-        hidden: Sequence[int] = (32, 16),
+        hidden: Sequence[int] | None = None,
         activation: Literal["relu", "tanh"] = "relu",
         init_scale: float | None = None,
         stochastic: bool | None = None,
         normalize_observations: bool | None = None,
         # The paired updates
-        final_deviation: float = 0.25,
-        final_step: float = 0.25,
+        final_deviation: float | None = None,
+        final_step: float | None = None,
         ease_in: float | None = None,
-        retreat: float = 0.1,
+        retreat: float | None = None,
         mean_share: float = 1 / 12,
         cost_window: int = 640,
-        first_threshold: float = 0.5,
-        kp: float = 3.0,
+        first_threshold: float | None = None,
+        kp: float | None = None,
         ki: float = 0.03,
         max_error: float = 0.25,
         scale_rate: float = 0.05,
         # update="elites"
         growth: float = 0.0,
-        step_decay: float = 0.0,
-        mixing: float = 0.0,
+        step_decay: float | None = None,
+        mixing: float | None = None,
         mixing_decay: float = 0.6,
-        smoothing: float = 0.0,
+        smoothing: float | None = None,
         objective_floor: float | None = None,
         bound: float = 10.0,
         # Model selection
-        validation: float = 0.08,
-        snapshots: bool = True,
+        validation: float | None = None,
+        snapshots: bool | None = None,
         safety: float = 3.5,
         episode_cap: int = EPISODE_CAP,
         action_repeat: int = 1,
@@ -142,6 +151,9 @@ class CCE(Agent):
         return self._bounds is not None or self.controller is not None
 
     def _build_settings(self, preset: str, changes: Mapping[str, Any], time_limit: int | None) -> CCESettings:
+        changes = {name: value for name, value in changes.items() if value is not None}
+        if changes.get("update") == "fitted_elites" and not self._tunes_controller():
+            raise ValueError('update="fitted_elites" tunes a controller. Pass controller= and parameters=.')
         defaults: Mapping[str, Any] = {}
         if self._tunes_controller():
             defaults = TUNING_DEFAULTS
@@ -165,8 +177,7 @@ class CCE(Agent):
             parameterization = table_or_network(problem, self.settings)
         else:
             parameterization = ControllerParameters(problem.controller, problem.action_space, self._bounds)
-        paired_type = PairLearner if problem.controller is None else TuningLearner
-        learner_type = EliteLearner if self.settings.update == "elites" else paired_type
+        learner_type = _LEARNERS[self.settings.update]
         return learner_type(sampler, rng, self.settings, parameterization, self._objective)
 
     def _check_objective(self) -> None:

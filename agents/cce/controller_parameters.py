@@ -142,6 +142,9 @@ class ControllerParameters(Parameterization):
             [each.coordinates(values.get(each.name, each.default)) for each in self._parameters]
         )
 
+    def describe(self, vector: np.ndarray) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._arguments(vector).items())
+
     def columns(self, vector: np.ndarray) -> dict[str, float]:
         return {
             f"parameter_{name}{list(index) if index else ''}": float(entry)

@@ -15,9 +15,11 @@ class Gaussian(Stateful):
     """
 
     saved: ClassVar[Declaration] = {"mean": "mean"}
-    mean: np.ndarray
 
-    def _draw(self, rng: np.random.Generator, count: int, deviation: float | np.ndarray) -> np.ndarray:
+    def __init__(self, mean: np.ndarray) -> None:
+        self.mean = mean
+
+    def draw(self, rng: np.random.Generator, count: int, deviation: float | np.ndarray) -> np.ndarray:
         """Draw ``count`` offsets from the mean, (count, dimension)."""
         offsets = rng.standard_normal((count, len(self.mean)), dtype=self.mean.dtype)
         offsets *= deviation

@@ -7,13 +7,15 @@ Every iteration has the four steps of the paper's Algorithm 1:
 3. Choose the elites: the best feasible samples, or if too few are feasible, the least violating ones.
 4. Move the Gaussian towards the elites.
 
-:class:`EliteLearner` is the algorithm as published, and :class:`PairLearner` the default. Steps 3 and 4 are
-in ``search.tell``, which knows nothing of RL: see :mod:`.optimizer` and :mod:`.pairs`.
+:class:`EliteLearner` is the algorithm as published, :class:`PairLearner` the default for a network or a
+table, and :mod:`.tuning` has that for a controller. Steps 3 and 4 know nothing of RL: see :mod:`.optimizer`,
+:mod:`.pairs` and :mod:`.models`.
 """
 
 import math
+import warnings
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -37,6 +39,21 @@ _EASING_ITERATIONS = 100
 _LONGEST_EASING = 0.2  # as a share of a short run, which needs the rest to come within its limits
 _SEVERITY_WEIGHT = 0.1  # enough to break ties, and too little to outweigh one failure
 _LEAST_POPULATION = 7  # three pairs and the mean
+
+
+class Played(NamedTuple):
+    """A population's episodes. One that diverged has the worst objective and values of the others.
+
+    Attributes:
+        objectives: (samples,): each sample's mean.
+        values: (constraints, episodes), as :meth:`CMDP.values`.
+        diverged: (episodes,): whether the environment returned NaN or an infinity.
+    """
+
+    objectives: np.ndarray
+    values: np.ndarray
+    diverged: np.ndarray
+    batch: EpisodeBatch
 
 
 class PopulationLearner(Learner):
@@ -71,6 +88,7 @@ class PopulationLearner(Learner):
         self._moments = parameterization.moments
         self._average = parameterization.initial(rng)
         self._progress = 0.0
+        self._has_warned = False
         self._sizes: dict[str, int] = {}
         self.search = self._make_search(self._average)
 
@@ -88,6 +106,7 @@ class PopulationLearner(Learner):
 
     def begin(self, plan: Plan) -> None:
         self._progress = 0.0
+        self._has_warned = False
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         self._sizes = {"population": self.population(plan), "episodes": self.episodes_each(plan)}
@@ -102,16 +121,51 @@ class PopulationLearner(Learner):
         self._progress = progress
         return row | self.parameterization.columns(self._average)
 
-    def play(self, samples: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, EpisodeBatch]:
-        """Play each sample on its row of ``seeds``. Returns each one's mean objective, and the episodes."""
+    def play(self, samples: np.ndarray, seeds: np.ndarray) -> Played:
+        """Play each sample on its row of ``seeds``."""
         batch = self.sampler.run(
             self.parameterization.policy(samples),
             seeds,
             record=self.scores_trajectories or self._moments is not None,
             deterministic=self.problem.deterministic,
+            may_diverge=True,
         )
         self.parameterization.observe(batch)
-        return self._objectives(batch).reshape(seeds.shape).mean(axis=1), batch
+        diverged = np.zeros(len(batch), dtype=bool) if batch.diverged is None else batch.diverged
+        objectives, values = np.zeros(len(batch)), np.zeros((len(self.problem.constraints), len(batch)))
+        if not diverged.all():
+            batch = batch.take(~diverged) if diverged.any() else batch
+            objectives[~diverged], values[:, ~diverged] = self._objectives(batch), self.problem.values(batch)
+            objectives[diverged] = objectives[~diverged].min()
+            values[:, diverged] = values[:, ~diverged].max(axis=1, keepdims=True)
+        if diverged.any():
+            first = int(diverged.argmax())
+            self._warn_of_divergence(samples[first // seeds.shape[1]], seeds.flat[first])
+        return Played(objectives.reshape(seeds.shape).mean(axis=1), values, diverged, batch)
+
+    def _warn_of_divergence(self, sample: np.ndarray, seed: int) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"The environment returned NaN or an infinity with {self.parameterization.describe(sample)}, "
+                f"in the episode of seed {seed}. Such samples lose, and the search goes on. If these values "
+                "ought to work, mend the simulator; otherwise narrow the bounds in parameters=.",
+                stacklevel=2,
+            )
+
+    def columns(self, played: Played, deviation: float) -> dict[str, float]:
+        """Return the columns of the history that every update has."""
+        objective = float(played.objectives.mean())
+        return {**self.problem.summary(played.batch), "objective": objective, "deviation": deviation}
+
+    def deviation(self, progress: float) -> float:
+        """Return the scheduled deviation, which falls geometrically."""
+        first, last = self.settings.deviation, self.settings.final_deviation
+        return first * (last / first) ** progress
+
+    def step(self, progress: float) -> float:
+        """Return the scheduled step size, which changes linearly."""
+        return self.settings.step + (self.settings.final_step - self.settings.step) * progress
 
     def _objectives(self, batch: EpisodeBatch) -> np.ndarray:
         if self._objective is None:
@@ -177,17 +231,13 @@ class EliteLearner(PopulationLearner):
             seeds = np.tile(draw_seeds(self.rng, episodes), (len(samples), 1))
         else:
             seeds = draw_seeds(self.rng, len(samples) * episodes).reshape(len(samples), episodes)
-        objectives, batch = self.play(samples, seeds)
-        values_by_sample = np.split(problem.values(batch), len(samples), axis=1)
+        played = self.play(samples, seeds)
+        values_by_sample = np.split(played.values, len(samples), axis=1)
         constraints = [problem.terms(values).mean(axis=1) for values in values_by_sample]
 
         # 3 and 4. Choose the elites (equation 2), and fit the Gaussian to them (equation 3).
-        self.search.tell(objectives, constraints)
-        return {
-            **problem.summary(batch),
-            "objective": float(objectives.mean()),
-            "deviation": float(self.search.deviation.mean()),
-        }
+        self.search.tell(played.objectives, constraints)
+        return self.columns(played, float(self.search.deviation.mean()))
 
     def behaviour(self, rng: np.random.Generator) -> Policy:
         return self.parameterization.policy(self.search._sample(rng))
@@ -243,20 +293,13 @@ class PairLearner(PopulationLearner):
         super().adopt(policy)
         self._eases_in = False  # A later run starts from a policy that has learnt the task.
 
-    def final_deviation(self, plan: Plan, progress: float) -> float:
-        """Return the deviation at which the schedule ends."""
-        return self.settings.final_deviation
-
     def mean_copies(self, population: int) -> int:
         """Return the least number of the population's policies that are the mean itself."""
         return max(1, round(population * self.settings.mean_share)) if self.problem.constraints else 0
 
     def update(self, plan: Plan, progress: float) -> dict[str, float]:
         settings = self.settings
-        deviation = (
-            settings.deviation * (self.final_deviation(plan, progress) / settings.deviation) ** progress
-        )
-        step = settings.step + (settings.final_step - settings.step) * progress
+        deviation = self.deviation(progress)
 
         # 1. Sample mirrored pairs, and fill the population up with the mean.
         population = self.population(plan)
@@ -269,27 +312,25 @@ class PairLearner(PopulationLearner):
         seeds = draw_seeds(self.rng, population * self.episodes_each(plan)).reshape(population, -1)
         if settings.common_starts:
             seeds[pairs:paired] = seeds[:pairs]
-        objectives, batch = self.play(np.vstack([samples, means]), seeds)
-        constraints, errors = self.estimate_constraints(samples, seeds[:paired], batch, plan, progress)
+        played = self.play(np.vstack([samples, means]), seeds)
+        constraints, errors = self._estimate_constraints(seeds[:paired], played.values, plan, progress)
 
         # 3 and 4. Choose the elites, and move the mean towards them.
-        strictness = self._strictness(batch, seeds[:paired].size, progress)
-        self.search.tell(objectives[:paired], constraints, errors, step, strictness)
+        strictness = self._strictness(played.values, seeds[:paired].size, progress)
+        self.search.tell(played.objectives[:paired], constraints, errors, self.step(progress), strictness)
         return {
-            **self.problem.summary(batch),
-            "objective": float(objectives.mean()),
-            "deviation": deviation,
+            **self.columns(played, deviation),
             **self.problem.columns(self.search.control_name, self.search.controls),
         }
 
-    def estimate_constraints(
-        self, samples: np.ndarray, seeds: np.ndarray, batch: EpisodeBatch, plan: Plan, progress: float
+    def _estimate_constraints(
+        self, seeds: np.ndarray, values: np.ndarray, plan: Plan, progress: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the ``constraints`` and ``errors`` of :meth:`PairedSearch.tell`.
 
-        ``batch`` has the episodes of ``samples`` on their ``seeds``, and then those of the mean.
+        ``values`` are those of the samples on their ``seeds``, and then those of the mean.
         """
-        sample_values, mean_values = np.split(self.problem.values(batch), [seeds.size], axis=1)
+        sample_values, mean_values = np.split(values, [seeds.size], axis=1)
         # A CVaR's terms turn on a quantile, which the whole population estimates better than one sample.
         terms = self.problem.terms(sample_values)
         errors = self._violation_estimator.update(terms, mean_values, plan, progress)
@@ -300,12 +341,11 @@ class PairLearner(PopulationLearner):
                 terms[row] *= 1 + _SEVERITY_WEIGHT * ranks / seeds.size
         return terms.reshape(len(terms), *seeds.shape).mean(axis=2), errors
 
-    def _strictness(self, batch: EpisodeBatch, sampled: int, progress: float) -> float:
+    def _strictness(self, values: np.ndarray, sampled: int, progress: float) -> float:
         """Return how far the limits are in force, from 0 to 1. ``sampled`` episodes precede the mean's."""
         if self._eases_in and not self._eased_iterations:
             # Limits that the untrained policy keeps reward doing nothing. Others are part of the task.
-            values = self.problem.values(batch)
-            if sampled < len(batch):
+            if sampled < values.shape[1]:
                 values = values[:, sampled:]
             keeps = self.problem.terms(values).mean(axis=1) <= self.problem.limits
             self._eases_in = bool(keeps.size and keeps.all())

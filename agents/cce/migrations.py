@@ -27,6 +27,8 @@ def migrate(stored: Stored, version: int) -> None:
         _from_version_1(stored)
     elif version == 2:
         _from_version_2(stored)
+    elif version == 3:
+        _from_version_3(stored)
 
 
 def _from_version_1(stored: Stored) -> None:
@@ -63,3 +65,14 @@ def _from_version_2(stored: Stored) -> None:
         was_raw = (policy["shift"] == 0) & (policy["scale"] == 1)
         moments["mean"] = np.where(was_raw, 0.0, moments["mean"])
         moments["variance"] = np.where(was_raw, 1.0, moments["variance"])
+
+
+def _from_version_3(stored: Stored) -> None:
+    """Hand a controller's paired search over to the fitted one, at the same mean and with no episodes yet."""
+    settings, learner = stored["settings"], stored["learner"]
+    if not (stored["arguments"].get("parameters") and settings["update"] == "paired_elites"):
+        return
+    settings |= {"update": "fitted_elites", "elite_fraction": 0.05, "step": 0.6, "final_step": 0.6}
+    settings |= {"deviation": 1.0, "final_deviation": 0.33}
+    if learner is not None:
+        learner |= {"search": {"mean": learner["average"]}, "trials": None}

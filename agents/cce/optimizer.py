@@ -106,7 +106,7 @@ class Optimizer(Gaussian):
         for name in settings:
             checks.choice("setting", name, [field.name for field in fields(EliteSettings)])
         self.settings = EliteSettings(**settings)
-        self.mean = _finite("mean", mean)
+        super().__init__(_finite("mean", mean))
         if self.mean.ndim != 1 or not self.mean.size:
             raise ValueError(f"mean must be a vector, not of shape {self.mean.shape}.")
         self.deviation = _finite("deviation", deviation, self.mean.shape)
@@ -135,7 +135,7 @@ class Optimizer(Gaussian):
         return math.ceil(self.settings.population * (self.iteration + 1) ** self.settings.growth)
 
     def _sample(self, rng: np.random.Generator) -> np.ndarray:
-        samples = self.mean + self._draw(rng, self.population, self.deviation)
+        samples = self.mean + self.draw(rng, self.population, self.deviation)
         return samples if self._bounds is None else np.clip(samples, *self._bounds, out=samples)
 
     def ask(self) -> np.ndarray:

@@ -71,7 +71,7 @@ class PairedSearch(Gaussian, ABC):
     """The cap on a PI controller's output, at a strictness of 0 and just below 1."""
 
     def __init__(self, mean: np.ndarray, limits: np.ndarray, gains: Gains, rng: np.random.Generator) -> None:
-        self.mean = mean.astype(np.float32)
+        super().__init__(mean.astype(np.float32))
         self.controls = np.zeros(len(limits))
         self._gains = gains
         self._rng = rng
@@ -82,7 +82,7 @@ class PairedSearch(Gaussian, ABC):
 
     def ask(self, pairs: int, deviation: float) -> np.ndarray:
         """Return (2 * pairs, dimension): the first sample of every pair, then the mirror image of each."""
-        self._offsets = self._draw(self._rng, pairs, deviation)
+        self._offsets = self.draw(self._rng, pairs, deviation)
         if len(self.mean) <= _ORTHOGONAL_UP_TO * pairs:
             self._offsets = _orthonormalized(self._offsets) * (deviation * len(self.mean) ** 0.5)
         return np.concatenate([self.mean + self._offsets, self.mean - self._offsets])

@@ -65,6 +65,10 @@ class Parameterization(ABC):
         """Return the columns of the history that describe this vector."""
         return {}
 
+    def describe(self, vector: np.ndarray) -> str:
+        """Name this vector in a message."""
+        return "one sample"
+
     def hyperparameters(self) -> dict[str, Any]:
         """Return the values chosen for settings that were left as None."""
         return {}

@@ -10,11 +10,19 @@ from agents.learning.settings import Settings
 
 MAX_AUTOMATIC_POPULATION = 50
 METHODS = {
+    "fitted_elites": "constrained cross-entropy on fitted models",
     "paired_elites": "constrained cross-entropy on mirrored pairs",
     "elites": "constrained cross-entropy, Algorithm 1",
     "pairs": "mirrored evolution strategies on a Lagrangian",
 }
 _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
+    "fitted_elites": {
+        "deviation": 1.0,
+        "final_deviation": 0.33,
+        "step": 0.6,
+        "final_step": 0.6,
+        "elite_fraction": 0.05,
+    },
     "pairs": {"kp": 6.0},
     "elites": {
         "population": 50,
@@ -36,42 +44,44 @@ TABLE_DEFAULTS: dict[str, Any] = {
     "first_threshold": 1.5,
     "kp": 9.0,  # so that the threshold still falls below 0 as soon as the mean is well over its target
 }
-TUNING_DEFAULTS: dict[str, Any] = {
-    # A controller knows the task, so it keeps the limits from the start, and has no network to desaturate.
-    "ease_in": 0.0,
-    "first_threshold": 0.0,
-    "retreat": 0.0,
-    "deviation": 0.95,
-    "final_deviation": 0.13,
-    # Its run has under a hundred iterations, so each must go further, and more of them be averaged.
-    "step": 1.0,
-    "final_step": 0.2,
-    "averaging": 0.1,
-}
+TUNING_DEFAULTS: dict[str, Any] = {"update": "fitted_elites", "ease_in": 0.0, "retreat": 0.0}
 NETWORK_ONLY = ("hidden", "activation", "init_scale", "stochastic", "normalize_observations")
 _UNPAIRED_ONLY = ("growth", "step_decay", "mixing", "mixing_decay", "smoothing", "objective_floor", "bound")
 _PAIRED_ONLY = (
-    *("final_deviation", "final_step", "ease_in", "mean_share", "cost_window", "first_threshold"),
-    *("kp", "ki", "max_error", "scale_rate", "retreat"),
+    "ease_in",
+    "mean_share",
+    "cost_window",
+    "first_threshold",
+    "kp",
+    "ki",
+    "max_error",
+    "scale_rate",
+    "retreat",
 )
+_IGNORED = {
+    "fitted_elites": (*_UNPAIRED_ONLY, *_PAIRED_ONLY),
+    "paired_elites": _UNPAIRED_ONLY,
+    "pairs": (*_UNPAIRED_ONLY, "elite_fraction", "first_threshold"),
+    "elites": (*_PAIRED_ONLY, "final_deviation", "final_step"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class CCESettings(Settings, EliteSettings):
     """Parameters are searched in units of ``1 / sqrt(fan_in)``, so deviations suit any network.
 
-    For a table the unit is 4 logits, and for a controller an eighth of each parameter's range. A controller
-    changes some defaults: ``ease_in=0``, ``first_threshold=0``, ``retreat=0``, ``averaging=0.1``, a step from
-    1 to 0.2, and a deviation from 0.95 to 0.13, or up to 0.35 under a chance that is rare for its budget.
+    For a table the unit is 4 logits, and for a controller an eighth of each parameter's range.
     A table has ``first_threshold=1.5``, ``kp=9``, a step from 0.5 to 0.14, and a deviation from 0.95 to 0.7.
 
     Attributes:
-        update: ``"paired_elites"`` is the paper's elite rule on estimates from mirrored pairs.
+        update: ``"fitted_elites"``, a controller's default, is the paper's elite rule on models of every
+            episode, with ``elite_fraction=0.05``, a step of 0.6 and a deviation from 1 to 0.33.
+            ``"paired_elites"`` is the same rule on estimates from mirrored pairs.
             ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``,
             ``hidden=(16, 16)``, ``deviation=0.95``, ``step=0.7``,
             ``elite_fraction=0.2``, ``init_scale=0`` and ``normalize_observations=False``.
             ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``.
-            The first and the last are the *paired* updates.
+            That and ``"paired_elites"`` are the *paired* updates.
             ``growth``, ``step_decay``, ``mixing``, ``mixing_decay``, ``smoothing`` and
             ``objective_floor`` serve ``"elites"`` alone.
         population: Policies in an iteration. None takes 6 to 50, as the budget allows.
@@ -171,10 +181,7 @@ class CCESettings(Settings, EliteSettings):
         return own | {"population": self.population or MAX_AUTOMATIC_POPULATION}
 
     def ignored(self) -> dict[str, str]:
-        names: tuple[str, ...] = _PAIRED_ONLY if self.update == "elites" else _UNPAIRED_ONLY
-        if self.update == "pairs":
-            names += ("elite_fraction", "first_threshold")
-        return dict.fromkeys(names, f'with update="{self.update}"')
+        return dict.fromkeys(_IGNORED[self.update], f'with update="{self.update}"')
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -1,102 +1,98 @@
-"""Tune a controller's keyword arguments."""
+"""Tune a controller's keyword arguments, by the elite rule on models of every episode so far."""
 
 import math
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
 from agents.base.state import Declaration, Stateful
-from agents.cce.learner import PairLearner
+from agents.cce import models
+from agents.cce.gaussian import Gaussian
+from agents.cce.learner import PopulationLearner
+from agents.cce.models import GROUP, Limit, Models, Samples
 from agents.cce.parameterizations import Parameterization
 from agents.cce.settings import CCESettings
 from agents.learning.learner import Plan
-from agents.rollouts.constraints import Chance, EpisodeFunction
-from agents.rollouts.episodes import EpisodeBatch
+from agents.policies.policy import Policy
+from agents.rollouts.constraints import AnyConstraint, Chance, CVaR, EpisodeFunction
 from agents.rollouts.sampler import Sampler
 
-# A run that expects less than one failure at its target cannot measure its margin. It keeps one in the
-# parameters instead: its samples stay further apart, and one that fails counts for more. Each pair below
-# has the value for the first of _FEW_FAILURES or fewer, and that for the second or more.
-_FEW_FAILURES = (0.8, 1.6)
-_LEAST_DEVIATION = (0.35, 0.0)
-_SPLIT_WEIGHT = (0.5, 0.2)
+_ITERATIONS = 30
+"""With few parameters. Each moves the mean about one deviation, so more of them take more iterations."""
+_GROUPS = (2, 12, 100)
+"""In an iteration: at least, under a budget of seconds, and at most."""
+_REPLAYED = 0.3
+"""The share of groups that play a seed which has broken a chance. Fresh seeds seldom show the safer way."""
+_WIDEST = 3.0
+"""The deviation while all samples tie, at which they reach most of each parameter's range."""
+_RECENT, _FEWEST_RECENT = 0.25, 48
+"""The share of the episodes that stand for the present search, and their least number."""
+_BOLDNESS = (-6.0, -3.0, -1.5, -0.6, 0.0, 0.6, 1.3)
+"""Of the path's points; 0 is the cost target, and 1 the limit. Models flatter the point that they choose."""
+_PATH_SPREADS = (1.0, 0.5, 0.25)
+"""The elite rule finds each point in so many rounds, with these shares of the last deviation."""
 
 
-class FailedEpisodes(Stateful):
-    """The seeds of recent episodes in which a sample broke one chance constraint.
+class Trials(Stateful):
+    """The episodes that the search has played, as many of the latest as a fit takes.
 
-    A rare failure is mostly decided by the episode: a hot day, a strong gust. Fresh episodes meet one too
-    seldom to steer a small budget, so the search plays these seeds again. Replays show which way is safer,
-    and how many of the seeds still fail. That number, over all recent fresh seeds, estimates the chance.
+    Attributes:
+        vectors, seeds: The sample that played each episode, and its seed.
+        replayed: Whether that seed was chosen for having broken a chance.
+        outcomes: (episodes, 1 + constraints): the objective and each constraint's value. NaN if it diverged.
+        deviation, targets: The latest iteration's deviation, and its cost targets.
     """
 
-    saved: ClassVar[Declaration] = {"drawn": "drawn", "window_start": "_window_start"}
-    resizable: ClassVar[Declaration] = {
-        "seeds": "seeds",
-        "found_at": "_found_at",
-        "priorities": "_priorities",
-        "failing": "_failing",
-    }
+    saved: ClassVar[Declaration] = ("deviation", "targets")
+    resizable: ClassVar[Declaration] = ("vectors", "seeds", "replayed", "outcomes")
 
-    _MOST_FAILING = 18
-    """The window ends after so many failing seeds, so that a few iterations replay them all."""
-    _LEAST_PRIORITY = 0.05
-    """A seed that has stopped failing is still replayed at times, in case the search grows bolder."""
-    _RATE = 0.5
-    """The newest replay's weight in what is known of a seed."""
-
-    def __init__(self, limit: float) -> None:
-        self._longest_window = 2 * self._MOST_FAILING / limit if limit else math.inf
-        self.drawn = 0
-        self._window_start = 0
+    def __init__(self, dimension: int, constraints: int) -> None:
+        self._capacity = models.capacity(dimension)
+        self.vectors = np.zeros((0, dimension))
         self.seeds = np.zeros(0, dtype=np.int64)
-        self._found_at = np.zeros(0, dtype=np.int64)
-        self._priorities = np.zeros(0)
-        self._failing = np.zeros(0)
+        self.replayed = np.zeros(0, dtype=bool)
+        self.outcomes = np.zeros((0, 1 + constraints))
+        self.deviation = 1.0
+        self.targets = np.zeros(constraints)
 
-    def chance(self) -> float:
-        """Estimate the probability that the search's mean fails on a fresh episode."""
-        # The search has fitted itself to these very seeds, so a few failures stand for one more unseen.
-        failing = float(self._failing.sum())
-        return (failing + min(failing, 1)) / max(self.drawn - self._window_start, 1)
+    def restore(self, state: Mapping[str, Any] | None) -> None:
+        if state is not None:  # A file of format 3 has no episodes.
+            super().restore(state)
 
-    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Draw indices of :attr:`seeds`, most often those that have failed lately."""
-        weights = self._priorities + self._LEAST_PRIORITY
-        return rng.choice(len(weights), count, p=weights / weights.sum())
+    def __len__(self) -> int:
+        return len(self.seeds)
 
-    def update(self, indices: np.ndarray, failures: np.ndarray, split: float) -> None:
-        """Take in replays.
+    def add(self, **new: np.ndarray) -> None:
+        """Append episodes, in whole groups."""
+        for name in self.resizable:
+            setattr(self, name, np.concatenate([getattr(self, name), new[name]])[-self._capacity :])
 
-        Args:
-            failures: For each, how many samples of the pair failed.
-            split: The share of a failure of the mean that it counts as, if only one of them did.
+    def recent(self, values: np.ndarray) -> np.ndarray:
+        """Return the ``values``, (episodes,), of the latest fresh episodes that have an outcome."""
+        values = values[~self.replayed & np.isfinite(values)]
+        return values[-max(round(_RECENT * len(values)), _FEWEST_RECENT) :]
+
+    def tamed(self, values: np.ndarray, *marks: float) -> np.ndarray:
+        """Clip ``values`` to a few times the range of the recent ones and the ``marks``.
+
+        An unstable gain can lose any amount, and would decide the fit long after the search has left it.
         """
-        for index, count in zip(indices, failures, strict=True):
-            self._priorities[index] += self._RATE * (count / 2 - self._priorities[index])
-            self._failing[index] += self._RATE * ((0, split, 1)[count] - self._failing[index])
-
-    def add(self, seeds: np.ndarray, failures: np.ndarray, split: float) -> None:
-        """Take in fresh episodes, as in :meth:`update`, and forget the seeds that have left the window."""
-        new = np.flatnonzero(failures)
-        found_at = np.concatenate([self._found_at, self.drawn + new])
-        failing = np.concatenate([self._failing, np.where(failures[new] == 1, split, 1)])
-        self.drawn += len(seeds)
-
-        surplus = found_at[np.cumsum(failing[::-1])[::-1] > self._MOST_FAILING]
-        earliest = max(self.drawn - self._longest_window, surplus.max(initial=-1) + 1)
-        self._window_start = int(max(self._window_start, earliest))
-        kept = found_at >= self._window_start
-        self.seeds = np.concatenate([self.seeds, seeds[new]])[kept]
-        self._priorities = np.concatenate([self._priorities, failures[new] / 2])[kept]
-        self._found_at = found_at[kept]
-        self._failing = failing[kept]
+        recent = np.append(self.recent(values), marks)
+        if not recent.size:
+            return values
+        return np.clip(values, recent.min() - 2 * np.ptp(recent), recent.max() + 2 * np.ptp(recent))
 
 
-class TuningLearner(PairLearner):
-    """The paired search for few parameters and few episodes. It replays those that broke a chance."""
+class TuningLearner(PopulationLearner):
+    """The elite rule on fitted models: see :mod:`agents.cce.models`.
 
-    saved: ClassVar[Declaration] = {"failed": "_failed"}
+    The search starts with its constraints at their limits, where bad episodes show which way is safer, and
+    ends at their targets. The last models give the best parameters for any level of risk: the path.
+    """
+
+    saved: ClassVar[Declaration] = {"trials": "_trials"}
+    models_scenarios = True
 
     def __init__(
         self,
@@ -107,81 +103,142 @@ class TuningLearner(PairLearner):
         objective: EpisodeFunction | None,
     ) -> None:
         super().__init__(sampler, rng, settings, parameterization, objective)
-        self._failed = {
-            name: FailedEpisodes(constraint.limit)
-            for name, constraint in self.problem.constraints.items()
-            if isinstance(constraint, Chance) and settings.common_starts
-        }
+        assert parameterization.extent is not None
+        self._extent = parameterization.extent
+        self._constraints = list(self.problem.constraints.values())
+        self._trials = Trials(parameterization.size, len(self._constraints))
 
-    def mean_copies(self, population: int) -> int:
-        needs_copies = len(self._failed) < len(self.problem.constraints)
-        return super().mean_copies(population) if needs_copies else 0
+    def _make_search(self, mean: np.ndarray) -> Gaussian:
+        return Gaussian(mean)
+
+    def end(self) -> None:
+        """Forget the episodes. The next call of ``learn`` may meet a changed plant."""
+        self._trials = Trials(self.parameterization.size, len(self._constraints))
+
+    def begin(self, plan: Plan) -> None:
+        super().begin(plan)
+        self.end()
+
+    def episodes_each(self, plan: Plan) -> int:
+        return self.settings.episodes or 1
 
     def population(self, plan: Plan) -> int:
-        """A few pairs span a few parameters, so the budget goes to more iterations than for a network."""
         if self.settings.population is not None:
-            return self.settings.population
-        pairs = 6 if plan.episodes is None else int(np.clip(round(0.17 * math.sqrt(plan.episodes)), 3, 24))
-        return 2 * pairs + self.mean_copies(2 * pairs)
+            return GROUP * math.ceil(self.settings.population / GROUP)
+        least, usual, most = _GROUPS
+        if plan.episodes is None:
+            return GROUP * usual
+        iterations = _ITERATIONS * math.sqrt(max(self.parameterization.size / models.FEW_PARAMETERS, 1))
+        return GROUP * int(
+            np.clip(plan.episodes / (GROUP * self.episodes_each(plan) * iterations), least, most)
+        )
 
-    def iteration_episodes(self, plan: Plan) -> int:
-        return super().iteration_episodes(plan) + self.population(plan) * len(self._failed)
+    def update(self, plan: Plan, progress: float) -> dict[str, float]:
+        settings, problem = self.settings, self.problem
+        deviation = self.deviation(progress)
+        if self._all_tie():
+            deviation = max(deviation, _WIDEST)
 
-    def _targets(self, plan: Plan, progress: float) -> np.ndarray:
-        """Return each constraint's cost target, were it a chance."""
-        limits = self.problem.limits
-        return plan.cost_target(limits, np.sqrt(np.abs(limits * (1 - limits))), progress)
+        # 1. Sample groups of two mirrored pairs.
+        groups = self.population(plan) // GROUP
+        offsets = self.search.draw(self.rng, groups * GROUP // 2, deviation).reshape(groups, GROUP // 2, -1)
+        vectors = np.clip(self.search.mean + np.hstack([offsets, -offsets]), -self._extent, self._extent)
+        vectors = np.repeat(vectors, self.episodes_each(plan), axis=0).reshape(-1, len(self._extent))
 
-    def _visible_failures(self, plan: Plan, progress: float) -> float:
-        """Return how many of the whole run's fresh seeds a policy on its rarest target would fail."""
-        if plan.episodes is None or not self._failed:
-            return math.inf
-        each = self.episodes_each(plan)
-        to_come = (1 - progress) * plan.episodes * each / (each + len(self._failed)) / 2
-        targets = dict(zip(self.problem.constraints, self._targets(plan, progress), strict=True))
-        return min(targets[name] * (failed.drawn + to_come) for name, failed in self._failed.items())
+        # 2. Play them, and fit G and H to all episodes so far.
+        seeds, replayed = self._seeds(len(vectors) // GROUP)
+        parts = [self.play(vectors[part], seeds[part, None]) for part in (~replayed, replayed) if part.any()]
+        outcomes = np.hstack([np.where(x.diverged, np.nan, [x.objectives, *x.values]) for x in parts]).T
+        self._trials.add(vectors=vectors, seeds=seeds, replayed=replayed, outcomes=outcomes)
+        self._trials.deviation = deviation
+        self._trials.targets = plan.cost_target(problem.limits, self._term_deviations(), progress)
 
-    def final_deviation(self, plan: Plan, progress: float) -> float:
-        least = np.interp(self._visible_failures(plan, progress), _FEW_FAILURES, _LEAST_DEVIATION)
-        return max(self.settings.final_deviation, min(float(least), self.settings.deviation))
+        # 3 and 4. Choose the elites among virtual samples, and move the mean towards them.
+        mean = self.search.mean
+        elites = self._models().elite_mean(mean, 1.0, settings.elite_fraction, 1 - progress, self.rng)
+        self.search.mean = mean + self.step(progress) * (elites - mean)
+        return self.columns(parts[0], deviation)
 
-    def estimate_constraints(
-        self, samples: np.ndarray, seeds: np.ndarray, batch: EpisodeBatch, plan: Plan, progress: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        problem = self.problem
-        pairs = len(samples) // 2
-        replays = {
-            name: self._replay(samples, name) for name, each in self._failed.items() if len(each.seeds)
-        }
-        constraints, errors = super().estimate_constraints(samples, seeds, batch, plan, progress)
+    def path(self) -> list[Policy]:
+        """Return the best parameters by the last models at each level of risk, from cautious to bold."""
+        if not len(self._trials):
+            return [self.policy()]
+        fitted = self._models()
+        policies = {}
+        for boldness in _BOLDNESS:
+            vector, rng = self.search.mean, np.random.default_rng(0)
+            for spread in _PATH_SPREADS:
+                vector = fitted.elite_mean(vector, spread, self.settings.elite_fraction, boldness, rng)
+            policies[tuple(self.parameterization.columns(vector).values())] = self.parameterization.policy(
+                vector
+            )
+        return list(policies.values())
 
-        targets = self._targets(plan, progress)
-        split = float(np.interp(self._visible_failures(plan, progress), _FEW_FAILURES, _SPLIT_WEIGHT))
-        fresh = problem.terms(problem.values(batch))[:, : seeds.size].astype(int)
-        for row, name in enumerate(problem.constraints):
-            if (failed := self._failed.get(name)) is None:
-                continue
-            if name in replays:
-                indices, excess = replays[name]
-                failed.update(indices, np.count_nonzero(excess, axis=0), split)
-                # The worse of a pair counts as one more failure, even where both fail.
-                constraints[row] += (excess > excess[::-1]).ravel() / seeds.shape[1]
-            failed.add(seeds[:pairs].ravel(), fresh[row].reshape(2, -1).sum(axis=0), split)
-            # The error is relative, since a rare event's standard deviation dwarfs any miss of its target.
-            relative_error = (failed.chance() - targets[row]) / max(targets[row], 1e-9)
-            errors[row] = self.settings.max_error * min(relative_error, 1)
-        return constraints, errors
+    def _seeds(self, groups: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a seed for each sample of so many groups, and whether it is a replay. Replays come last."""
+        if not self.settings.common_starts:
+            return self.sampler.draw_seeds(self.rng, GROUP * groups), np.zeros(GROUP * groups, dtype=bool)
+        trials = self._trials
+        failed = np.zeros(len(trials), dtype=bool)
+        for constraint, values in zip(self._constraints, trials.outcomes.T[1:], strict=True):
+            if isinstance(constraint, Chance):
+                failed |= (values > constraint.threshold) & ~trials.replayed
+        replays = self.rng.choice(trials.seeds[failed], int(_REPLAYED * groups) if failed.any() else 0)
+        seeds = np.concatenate([self.sampler.draw_seeds(self.rng, groups - len(replays)), replays])
+        return np.repeat(seeds, GROUP), np.repeat(np.arange(groups) >= groups - len(replays), GROUP)
 
-    def _replay(self, samples: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """Play each pair on a failed seed.
+    def _limit(self, constraint: AnyConstraint, values: np.ndarray, target: float) -> Limit:
+        """Return a constraint as a bound on the mean of some terms. A value of NaN stays NaN."""
+        recent = self._trials.recent(values)
+        if not recent.size:
+            return Limit(values, target, constraint.limit)
+        if isinstance(constraint, Chance):
+            if constraint.terms(recent[-_FEWEST_RECENT:]).mean() > (1 + constraint.limit) / 2:
+                # Where most episodes are bad a chance is flat, but their values may show the way back.
+                edge = constraint.threshold
+                return Limit(self._trials.tamed(values, edge), edge, edge)
+            return Limit(
+                np.where(np.isnan(values), np.nan, constraint.terms(values)), target, constraint.limit
+            )
+        terms = self._trials.tamed(values, constraint.limit)
+        if isinstance(constraint, CVaR):
+            terms = constraint.terms(terms, min(constraint.value_at_risk(recent), constraint.limit))
+        return Limit(terms, target, constraint.limit)
 
-        Returns:
-            The seeds' indices, and how far each episode was over the threshold, (2, pairs).
-        """
-        chance = self.problem.constraints[name]
-        assert isinstance(chance, Chance)
-        indices = self._failed[name].sample(self.rng, len(samples) // 2)
-        seeds = np.tile(self._failed[name].seeds[indices], 2)[:, None]
-        batch = self.sampler.run(self.parameterization.policy(samples), seeds)
-        values = self.problem.values(batch)[list(self.problem.constraints).index(name)]
-        return indices, np.maximum(values - chance.threshold, 0).reshape(2, -1)
+    def _limits(self) -> list[Limit]:
+        return list(map(self._limit, self._constraints, self._trials.outcomes.T[1:], self._trials.targets))
+
+    def _term_deviations(self) -> np.ndarray:
+        deviations = []
+        for constraint, limit in zip(self._constraints, self._limits(), strict=True):
+            terms = self._trials.recent(limit.terms)
+            if isinstance(constraint, Chance):
+                deviations.append(math.sqrt(constraint.limit * (1 - constraint.limit)))
+            else:
+                deviations.append(terms.std() if terms.size else 0.0)
+        return np.array(deviations)
+
+    def _all_tie(self) -> bool:
+        """Return whether no sample has yet differed from its group in the objective, or in a broken limit."""
+        if not len(self._trials):
+            return False
+        objective = self._trials.outcomes[:, 0].reshape(-1, GROUP)
+        return not (np.ptp(objective, axis=1) > 0).any() or any(map(_is_flat_and_broken, self._limits()))
+
+    def _models(self) -> Models:
+        trials = self._trials
+        objective = trials.outcomes[:, 0]
+        limits = self._limits()
+        if (diverged := np.isnan(objective)).any():
+            limits.append(Limit(diverged.astype(float), 0, 0))
+        limits = [limit for limit in limits if not _is_flat_and_broken(limit)]
+        samples = Samples(trials.vectors, self.sampler.scenario_of(trials.seeds), trials.replayed)
+        return Models(
+            self.search.mean, self._trials.deviation, self._extent, samples, trials.tamed(objective), limits
+        )
+
+
+def _is_flat_and_broken(limit: Limit) -> bool:
+    """Return whether every episode has the same term, over the limit. Nothing then shows the way back."""
+    terms = limit.terms[np.isfinite(limit.terms)]
+    return bool(terms.size and terms.min() == terms.max() > limit.limit)

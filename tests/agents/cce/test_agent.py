@@ -92,9 +92,13 @@ def test_evaluate_reports_the_objective_for_this_agent_or_any_other_policy():
     assert evaluate(CCE(env), env, 5).utility is None
 
 
-def test_the_constructor_lists_every_setting_with_its_default():
-    listed = {name: argument.default for name, argument in inspect.signature(CCE).parameters.items()}
-    assert vars(CCE.settings_type()).items() <= listed.items()
+@pytest.mark.parametrize("env", [Dials, "CostlyFrozenLake-v0", "PointGoal1-v0"])
+@pytest.mark.parametrize(
+    "given", [{}, {"preset": "paper"}, {"update": "pairs"}, {"update": "elites"}], ids=str
+)
+def test_the_signatures_defaults_change_nothing_when_passed_back(env, given):
+    listed = {name: each.default for name, each in list(inspect.signature(CCE).parameters.items())[1:]}
+    assert CCE(env, **listed | given).settings == CCE(env, **given).settings
 
 
 def test_hyperparameters_are_those_that_the_run_used():

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from agents import CCE, Chance, ControllerKeptWarning, CVaR, Mean, load
 from agents.cce.controller_parameters import ControllerParameters
-from agents.cce.tuning import FailedEpisodes
 from agents.policies.controllers import Controller, ControllerError
 from safe_envs import CMDPWrapper
 from tests.toys import Dials, untimed
@@ -114,19 +113,69 @@ def test_any_vector_gives_values_within_their_bounds_and_maps_back_to_them(vecto
     assert space.policy(np.zeros(7)).parameters[0]["gain"] == 0.3162  # the geometric middle
 
 
-def test_replayed_failures_estimate_the_chance_as_it_falls():
-    """A seed's remainder decides whether it fails."""
-    failed, rng = FailedEpisodes(limit=0.05), np.random.default_rng(0)
-    for percent in (100, 10, 2):
-        estimates = []
-        for _ in range(400):
-            if len(failed.seeds):
-                indices = failed.sample(rng, 6)
-                failed.update(indices, 2 * (failed.seeds[indices] % 100 < percent), 0.2)
-            seeds = rng.integers(10**9, size=6)
-            failed.add(seeds, 2 * (seeds % 100 < percent), 0.2)
-            estimates.append(100 * failed.chance())
-        assert np.mean(estimates[30:]) == pytest.approx(percent, rel=0.4)
+class Brittle(Dials):
+    """Returns NaN where the left dial is over 6."""
+
+    def __init__(self, where):
+        super().__init__()
+        self.where = where
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        parts = {"observation": observation, "reward": reward, "cost": 0.0}
+        if action[0] > 6:
+            parts[self.where] = parts[self.where] * np.nan
+        return parts["observation"], parts["reward"], terminated, truncated, info | {"cost": parts["cost"]}
+
+
+@pytest.mark.parametrize(
+    ("where", "update"), [("observation", None), ("reward", None), ("cost", None), ("reward", "elites")]
+)
+def test_a_sample_that_makes_the_simulator_diverge_loses_and_is_named(where, update, seed):
+    def total(t):
+        assert t.actions[0, 0] <= 6
+        return t.rewards.sum()
+
+    arguments = {"controller": partial(setting, left=3.0), "parameters": BOUNDS, "objective": total}
+    agent = CCE(partial(Brittle, where), cost_limit=1, update=update, seed=seed, **arguments)
+    with pytest.warns(UserWarning, match=r"NaN or an infinity with left=([6-9]|10)\.\d+, right=") as caught:
+        agent.learn(total_episodes=600)
+    assert len(caught) == 1
+    assert 3.5 < agent.parameters["left"] <= 6
+    assert agent.num_timesteps >= agent.num_episodes  # The step that diverged is paid for.
+
+
+@pytest.mark.parametrize(
+    "cost", [lambda left: left > 2, lambda left: max(left - 2, 0)], ids=["flat", "graded"]
+)
+def test_it_finds_the_way_back_from_a_start_where_every_episode_is_bad(cost, seed):
+    env = CMDPWrapper(Dials(), cost=lambda t: cost(t.action[0]))
+    start = partial(setting, left=9.0)
+    agent = CCE(env, controller=start, parameters=BOUNDS, constraints={"any": Chance(0, 0.1)}, seed=seed)
+    assert 1.2 < agent.learn(total_episodes=800).parameters["left"] <= 2
+
+
+def test_the_losses_of_unstable_gains_do_not_drown_the_rest(seed):
+    def objective(t):
+        left, right = t.actions[0].astype(float)
+        return -((right - 7) ** 2) - (left - 1) ** 2 - np.exp(20 * (left - 4))
+
+    agent = CCE(
+        Dials, controller=partial(setting, left=3.5), parameters=BOUNDS, objective=objective, seed=seed
+    )
+    assert agent.learn(total_episodes=600).parameters == pytest.approx({"left": 1, "right": 7}, abs=0.7)
+
+
+@pytest.mark.slow
+def test_it_tunes_a_thousand_parameters(seed):
+    wanted = np.random.default_rng(0).uniform(-0.8, 0.8, 1000)
+
+    def law(observation, weights=np.zeros(1000)):  # noqa: B008
+        return np.float32([5 - 5 * np.mean((weights - wanted) ** 2), 0])
+
+    agent = CCE(Dials, controller=law, parameters={"weights": (-1, 1)}, population=24, seed=seed)
+    agent.learn(total_episodes=400)
+    assert np.mean((agent.parameters["weights"] - wanted) ** 2) < 0.97 * np.mean(wanted**2)
 
 
 def gain_only(observation, gain, mode="fast"):
@@ -176,7 +225,7 @@ def test_a_controller_that_raises_is_named_with_its_parameters_and_the_run_is_ke
 
 
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning", "ignore::agents.ControllerKeptWarning")
-@pytest.mark.parametrize("update", ["paired_elites", "pairs", "elites"])
+@pytest.mark.parametrize("update", ["fitted_elites", "paired_elites", "pairs", "elites"])
 def test_every_update_tunes_and_resumes_exactly(update, tmp_path):
     def save(agent, row):
         if row["iteration"] == 3:
