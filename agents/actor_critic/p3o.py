@@ -22,7 +22,7 @@ from agents.actor_critic.ppo_lagrangian import clipped_objective, clipped_slopes
 from agents.actor_critic.settings import PAPER, ActorCriticSettings
 from agents.base import checks
 from agents.learning.settings import records_arguments
-from agents.policies.controllers import ControlLaw
+from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
 from agents.simulators.envs import EnvLike
@@ -89,7 +89,7 @@ class P3O(ActorCritic):
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,
         controller: ControlLaw | None = None,
-        correction: float | None = None,
+        correction: CorrectionSize | None = None,
         seed: int | None = None,
         preset: str = "default",
         deterministic: bool | None = None,

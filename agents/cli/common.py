@@ -44,7 +44,8 @@ def _split_pair(pair: str) -> tuple[str, str]:
     return name, text
 
 
-def _parse_value(text: str) -> object:
+def parse_value(text: str) -> object:
+    """Parse TOML, a number or a word such as none. Anything else stays text."""
     words = {"none": None, "true": True, "false": False}
     if text.lower() in words:
         return words[text.lower()]
@@ -56,7 +57,7 @@ def _parse_value(text: str) -> object:
 
 def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
     """Parse ``NAME=VALUE`` options. A value is TOML (``3``, ``true``, ``[16, 16]``), or else text."""
-    return {name.replace("-", "_"): _parse_value(text) for name, text in map(_split_pair, pairs or ())}
+    return {name.replace("-", "_"): parse_value(text) for name, text in map(_split_pair, pairs or ())}
 
 
 def parse_bounds(pairs: Iterable[str] | None) -> dict[str, dict[str, object]]:
@@ -64,7 +65,7 @@ def parse_bounds(pairs: Iterable[str] | None) -> dict[str, dict[str, object]]:
     found = {}
     for name, text in map(_split_pair, pairs or ()):
         is_integer = ":" not in text
-        ends = [_parse_value(end.strip()) for end in text.split(".." if is_integer else ":")]
+        ends = [parse_value(end.strip()) for end in text.split(".." if is_integer else ":")]
         kinds = (int,) if is_integer else (int, float, list)
         if len(ends) != 2 or any(type(end) not in kinds for end in ends):
             raise ValueError(
@@ -79,8 +80,8 @@ def limit_arguments(texts: list[str] | None) -> dict[str, Any]:
     if not texts:
         return {}
     if len(texts) == 1 and "=" not in texts[0]:
-        return {"cost_limit": _parse_value(texts[0])}
-    return {"cost_limit": {name: _parse_value(text) for name, text in map(_split_pair, texts)}}
+        return {"cost_limit": parse_value(texts[0])}
+    return {"cost_limit": {name: parse_value(text) for name, text in map(_split_pair, texts)}}
 
 
 def warn(message: object) -> None:

@@ -19,6 +19,7 @@ from agents.cli.common import (
     limit_arguments,
     parse_bounds,
     parse_pairs,
+    parse_value,
     print_json,
     warn,
 )
@@ -68,8 +69,12 @@ def train(
         ),
     ] = None,
     correction: Annotated[
-        float | None,
-        typer.Option(help="The largest change to the controller's action, as a share of its half-range."),
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The largest change to the controller's action, as a share of its half-range. "
+            "A list such as '[0.3, 0]' has one for each entry.",
+        ),
     ] = None,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Choose, certify and return a policy with no noise.")
@@ -111,7 +116,7 @@ def train(
         "env_is_factory": callable(env) or None,
         "controller": controller,
         "parameters": parse_bounds(parameter) or None,
-        "correction": correction,
+        "correction": None if correction is None else parse_value(correction),
         "timesteps": timesteps,
         "episodes": episodes,
         "seed": seed,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from numbers import Real
 from operator import getitem
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, Tuple
+from numpy.typing import ArrayLike
 
 from agents.base import checks, fingerprint, spaces
 from agents.base.seeds import preserved_globals, seed_globals
@@ -25,6 +27,8 @@ from agents.simulators.simulator import Simulator
 ControlLaw = Callable[..., Any]
 """A function from an observation to an action, or a class whose instances are such functions."""
 Parameters = Mapping[str, Any]
+CorrectionSize = ArrayLike | Mapping[str, Any] | Sequence[Any]
+"""See :class:`Correction`."""
 
 
 class ControllerError(RuntimeError):
@@ -247,59 +251,91 @@ class ControllerPolicy(PlainLoopPolicy):
             ) from error
 
 
+def _correction_sizes(size: Any, path: spaces.Path, leaf: Space) -> np.ndarray:
+    """Return the largest correction of each entry of one real part of the action."""
+    given = size
+    with suppress(KeyError, IndexError, TypeError, ValueError):
+        for key in path:
+            size = size if isinstance(size, Real) else size[key]
+        if np.shape(size) in ((), leaf.shape):
+            entries = np.broadcast_to(np.array(size, dtype=object), leaf.shape or ())
+            sizes = [checks.number("correction", entry, at_least=0, at_most=2) for entry in entries.flat]
+            return np.reshape(sizes, leaf.shape or ())
+    place = "".join(f"[{key!r}]" for key in path)
+    raise ValueError(
+        f"correction{place} must be a number from 0 to 2, or an array of those with the shape of "
+        f"action{place}, {leaf.shape}. The correction is {given!r}."
+    )
+
+
 class Correction:
     """How a network's output changes a controller's action.
 
     A real action becomes ``clip(controller's + size * half_range * output)``, with the output in [-1, 1].
     A discrete action is the network's own choice. The network sees the controller's action too.
 
+    Args:
+        size: The largest correction, as a share of each action's half-range: one number, or the same
+            arrays, dicts and tuples as an action. An entry of 0 stays the controller's.
+
     Attributes:
-        size: The largest correction, as a share of each action's half-range.
+        sizes: For each real part of the action, by its path, that of each entry.
+        outputs: For each of those, which of the network's outputs each entry takes.
         observation_space, action_space: The network's.
     """
 
-    def __init__(self, observation_space: Space, action_space: Space, size: float | None) -> None:
+    def __init__(self, observation_space: Space, action_space: Space, size: CorrectionSize | None) -> None:
         self.env_action_space = action_space
         self._leaves = spaces.leaves(action_space)
-        self._is_real = [action_layout(leaf).continuous_dims > 0 for _, leaf in self._leaves]
-        if any(self._is_real) and size is None:
+        real = {path: leaf for path, leaf in self._leaves if action_layout(leaf).continuous_dims}
+        if real and size is None:
             raise ValueError(
                 "With real-valued actions, controller= needs correction=: the largest change to the "
                 "controller's action, as a share of its half-range. Try correction=0.3."
             )
-        if size is not None and not any(self._is_real):
+        if size is not None and not real:
             raise ValueError(
                 "Discrete actions take no correction=. The policy starts by following the controller."
             )
         if not action_layout(action_space).bounded.all():
             raise ValueError(f"A correction is a share of an action's range, so give {action_space} bounds.")
-        self.size = None if size is None else checks.number("correction", size, above=0, at_most=2)
+        self.sizes = {path: _correction_sizes(size, path, leaf) for path, leaf in real.items()}
+        if len(real) == len(self._leaves) and not any(sizes.any() for sizes in self.sizes.values()):
+            raise ValueError("A correction of 0 leaves nothing to learn. Try correction=0.3.")
+
+        # An entry that stays the controller's has no output, whose noise would count as exploration.
+        self.outputs = {path: np.maximum(np.cumsum(sizes > 0) - 1, 0) for path, sizes in self.sizes.items()}
+        shapes = {
+            path: sizes.shape if sizes.all() else (int(self.outputs[path][-1]) + 1,)
+            for path, sizes in self.sizes.items()
+        }
         self.observation_space = Tuple([observation_space, action_space])
-        parts = zip(self._leaves, self._is_real, strict=True)
         self.action_space = spaces.assemble_space(
-            action_space, (Box(-1, 1, leaf.shape) if is_real else leaf for (_, leaf), is_real in parts)
+            action_space, (Box(-1, 1, shapes[path]) if path in real else leaf for path, leaf in self._leaves)
         )
 
     def _map(self, real: Callable[..., Any], *actions: Any) -> Any:
-        """Apply ``real(leaf, *parts)`` to the real parts. Discrete parts are the last action's."""
+        """Apply ``real(path, leaf, *parts)`` to the real parts. Discrete parts are the last action's."""
         results = []
-        for (path, leaf), is_real in zip(self._leaves, self._is_real, strict=True):
+        for path, leaf in self._leaves:
             parts = [reduce(getitem, path, action) for action in actions]
-            results.append(real(leaf, *parts) if is_real else parts[-1])
+            results.append(real(path, leaf, *parts) if path in self.sizes else parts[-1])
         return spaces.assemble(self.env_action_space, iter(results))
 
     def clipped(self, action: Any) -> Any:
         """Return the controller's action within its bounds, as the network sees it."""
         return self._map(
-            lambda box, x: np.minimum(np.maximum(x, box.low), box.high).astype(box.dtype), action
+            lambda _, box, x: np.minimum(np.maximum(x, box.low), box.high).astype(box.dtype), action
         )
 
     def apply(self, controller_action: Any, output: Any) -> Any:
         """Return the environment's action, from the :meth:`clipped` controller's and the network's."""
 
-        def corrected(box: Box, base: np.ndarray, change: np.ndarray) -> np.ndarray:
+        def corrected(path: spaces.Path, box: Box, base: np.ndarray, output: np.ndarray) -> np.ndarray:
             half_range = box.high / 2 - box.low / 2
-            action = np.minimum(np.maximum(base + (self.size or 0) * half_range * change, box.low), box.high)
+            change = np.ravel(output)[self.outputs[path]].reshape(box.shape)
+            reach = self.sizes[path].astype(half_range.dtype) * half_range
+            action = np.minimum(np.maximum(base + reach * change, box.low), box.high)
             return (action if box.dtype.kind == "f" else np.rint(action)).astype(box.dtype)
 
         return self._map(corrected, controller_action, output)
@@ -359,7 +395,7 @@ class CorrectedPolicy(PlainLoopPolicy):
     observation_space: Space
     action_space: Space
     network: Policy
-    size: float | None
+    size: CorrectionSize | None
 
     @cached_property
     def correction(self) -> Correction:

@@ -182,11 +182,12 @@ def _corrected_actions(
     outputs = _network_actions(graph, network, readings + controller_actions, masked)
 
     actions = []
-    for action, base, leaf in zip(outputs, controller_actions, leaves, strict=True):
+    paths = [path for path, _ in spaces.leaves(policy.action_space)]
+    for action, base, leaf, path in zip(outputs, controller_actions, leaves, paths, strict=True):
         if isinstance(scale := leaf.decode, ActionScale):
-            change = graph.add(
-                "Mul", graph.cast(action, np.float64), scale.radius.astype(float) * policy.size
-            )
+            sizes = policy.correction.sizes[path].ravel()
+            action = action if sizes.all() else graph.columns(action, policy.correction.outputs[path])
+            change = graph.add("Mul", graph.cast(action, np.float64), scale.radius.astype(float) * sizes)
             action = graph.add("Add", base.name, change)
             action = graph.clip(action, scale.low.astype(float), scale.high.astype(float))
             action = graph.add("Round", action) if scale.rounds else action

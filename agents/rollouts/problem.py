@@ -11,7 +11,7 @@ from gymnasium import Space
 import safe_envs
 from agents.base import checks
 from agents.base.seeds import preserved_globals
-from agents.policies.controllers import Controller, CorrectedEnv, Correction
+from agents.policies.controllers import Controller, CorrectedEnv, Correction, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint, Chance, Mean, apply
 from agents.rollouts.episodes import EpisodeBatch, totals
 from agents.simulators.actions import action_layout
@@ -241,7 +241,7 @@ def state_problem(
     )
 
 
-def with_correction(problem: CMDP, factory: EnvFactory, size: float | None) -> CMDP:
+def with_correction(problem: CMDP, factory: EnvFactory, size: CorrectionSize | None) -> CMDP:
     """Return the problem of correcting the controller, and have the factory's batches pose that one."""
     assert problem.controller is not None
     correction = Correction(problem.observation_space, problem.action_space, size)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 
 from agents.learning.settings import records_arguments
-from agents.policies.controllers import ControlLaw
+from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
@@ -60,7 +60,7 @@ class SACLagrangian(Agent):
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,
         controller: ControlLaw | None = None,
-        correction: float | None = None,
+        correction: CorrectionSize | None = None,
         seed: int | None = None,
         preset: str = "default",
         deterministic: bool = True,

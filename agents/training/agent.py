@@ -17,7 +17,7 @@ from agents.base import archive, checks, spaces
 from agents.base.files import PathLike
 from agents.learning.learner import Learner
 from agents.learning.settings import Settings
-from agents.policies.controllers import ControlLaw, Controller
+from agents.policies.controllers import ControlLaw, Controller, CorrectionSize
 from agents.policies.policy import Policy
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import FROM_ENV, CostLimit
@@ -56,6 +56,7 @@ class Agent(ActingAgent):
         controller: The plant's present controller, to start from: a function of the observation, or a class
             of such functions. If it keeps the limits and is not beaten, ``learn`` returns it unchanged.
         correction: The largest change to the controller's real-valued actions, as a share of the half-range.
+            It may be an array of the action's shape, in which 0 leaves an entry to the controller.
         seed: The same seed gives the same run. Without one, a fresh seed is drawn and kept in ``seed``.
         preset: A named group of settings.
         deterministic: Explore as usual, but choose, certify and return a policy with no noise. The default
@@ -96,7 +97,7 @@ class Agent(ActingAgent):
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,
         controller: ControlLaw | None = None,
-        correction: float | None = None,
+        correction: CorrectionSize | None = None,
         seed: int | None = None,
         preset: str = "default",
         deterministic: bool | None = None,
@@ -123,7 +124,7 @@ class Agent(ActingAgent):
                 deterministic=checks.flag("deterministic", deterministic),
                 action_masks=checks.flag("action_masks", action_masks),
                 controller=None if controller is None else Controller(controller, factory.observation_space),
-                correction=correction,
+                correction=deepcopy(correction),
                 cost_gamma=cost_gamma,
             )
             self._runtime = Runtime(state, pool)

@@ -5,15 +5,18 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete
 from scipy import stats
 
 from agents import VPG, Chance, ControllerKeptWarning, PPOLagrangian, certify, load, verify
 from agents.learning.learner import Learner
+from agents.policies.controllers import Correction
 from agents.policies.network import NetworkPolicy
 from agents.rollouts.sampler import draw_seeds
 from agents.training.agent import Agent
+from safe_envs import CMDPWrapper
 from tests.agents.evaluation.plants import Charged
+from tests.toys import Dials
 
 LIMITS = {"hot": Chance(0, 0.1)}
 
@@ -178,6 +181,30 @@ def test_the_controller_is_part_of_the_file_and_of_the_certificate(monkeypatch, 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_correction_may_differ_by_part_and_by_entry():
+    actions = Dict(fans=Box(0, 10, (3,)), mode=Discrete(2), valve=Box(-1, 1, ()))
+    correction = Correction(Discrete(1), actions, {"fans": [0.2, 0, 1], "valve": 0.5})
+    assert correction.action_space["fans"].shape == (2,)
+    base = {"fans": np.float32([5, 5, 5]), "mode": 0, "valve": np.float32(0)}
+    action = correction.apply(base, {"fans": np.float32([1, -0.5]), "mode": 1, "valve": np.float32(-1)})
+    assert (action["fans"].tolist(), action["mode"], action["valve"]) == ([6, 5, 2.5], 1, -0.5)
+    with pytest.raises(ValueError, match=r"correction\['valve'\] must be a number"):
+        Correction(Discrete(1), actions, {"fans": 0.2})
+
+
+def middle(observation):
+    return np.float32([5, 5])
+
+
+def test_an_entry_with_no_correction_stays_the_controllers_in_training_and_in_the_file(tmp_path):
+    env = CMDPWrapper(Dials(), cost=lambda t: t.action[0] != 5, cost_limit=1)
+    agent = PPOLagrangian(env, controller=middle, correction=np.array([0, 0.4]), seed=0)
+    agent.learn(3000).save(tmp_path / "agent.npz")
+    left, right = load(tmp_path / "agent.npz", controller=middle).predict([1.0])[0]
+    assert (agent.total_cost, left) == (0, 5)
+    assert 5 < right <= 7
+
+
 def test_a_correction_resumes_exactly_and_is_the_same_with_workers(tmp_path):
     def train(callback=None, **options):
         agent = PPOLagrangian(Heater, controller=Ramp, correction=0.3, constraints=LIMITS, seed=0, **options)
@@ -209,6 +236,10 @@ class Unbounded(Heater):
         (PPOLagrangian, Heater, {"controller": Ramp}, "needs correction="),
         (PPOLagrangian, Heater, {"correction": 0.3}, "goes with controller="),
         (PPOLagrangian, Heater, {"controller": Ramp, "correction": -1}, "correction"),
+        (PPOLagrangian, Heater, {"controller": Ramp, "correction": [0]}, "nothing to learn"),
+        (PPOLagrangian, Heater, {"controller": Ramp, "correction": [0.3, 0]}, r"shape of action, \(1,\)"),
+        (PPOLagrangian, Heater, {"controller": Ramp, "correction": "0.3"}, "a number from 0 to 2"),
+        (PPOLagrangian, Heater, {"controller": Ramp, "correction": [np.nan]}, "a number from 0 to 2"),
         (PPOLagrangian, Heater, {"controller": lambda _: [1, 2], "correction": 0.3}, r"shape \(1,\)"),
         (PPOLagrangian, Heater, {"controller": 3, "correction": 0.3}, "function of the observation"),
         (PPOLagrangian, Unbounded, {"controller": Ramp, "correction": 0.3}, "bounds"),

@@ -87,11 +87,16 @@ def test_a_network_acts_in_onnxruntime_as_it_does_without_noise(
 
 @pytest.mark.slow
 @settings(max_examples=25)
-@given(observations=any_space, actions=any_space, masked=st.booleans())
-def test_a_correction_acts_in_onnxruntime_as_it_does_without_noise(path, observations, actions, masked):
+@given(observations=any_space, actions=any_space, masked=st.booleans(), by_entry=st.booleans())
+def test_a_correction_acts_in_onnxruntime_as_it_does_without_noise(
+    path, observations, actions, masked, by_entry
+):
     rng, layout = np.random.default_rng(0), action_layout(actions)
     assume(layout.bounded.all())
     size = 0.3 if layout.continuous_dims else None
+    if size and by_entry:
+        parts = [np.resize([0.5, 0, 0.1], leaf.shape) for _, leaf in spaces.leaves(actions)]
+        size = spaces.assemble(actions, iter(parts))
     correction = Correction(observations, actions, size)
     scale = np.full(flatdim(correction.observation_space), 0.01, np.float32)
     network = random_network(
