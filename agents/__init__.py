@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from agents.rollouts.episodes import Trajectory
     from agents.sac import SACLagrangian
     from agents.training.candidates import InfeasibleWarning
+    from agents.training.conditions import CertificateDroppedWarning
     from agents.training.frontier import Frontier
     from agents.training.improvement import ControllerKeptWarning
     from agents.vpg import VPG
@@ -26,6 +27,7 @@ __all__ = [
     "P3O",
     "VPG",
     "CVaR",
+    "CertificateDroppedWarning",
     "Chance",
     "ControllerKeptWarning",
     "Evaluation",
@@ -53,6 +55,7 @@ _HOMES = {
     "SACLagrangian": "sac",
     "VPG": "vpg",
     "CVaR": "rollouts.constraints",
+    "CertificateDroppedWarning": "training.conditions",
     "Chance": "rollouts.constraints",
     "ControllerKeptWarning": "training.improvement",
     "Evaluation": "evaluation.result",

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from itertools import takewhile
 from typing import Any, TypeAlias, TypeVar
 
 import gymnasium as gym
@@ -75,19 +76,27 @@ def get_cost_range(env: gym.Env | VectorEnv) -> CostRange | None:
 
 
 def get_cost_dropper(env: gym.Env | VectorEnv) -> str | None:
-    """The name of a frame-skipping wrapper that passes on only the last of several steps' costs, if any.
+    """The name of a frame-skipping wrapper that passes on only the last of several steps' costs, if any."""
+    relays, stack = cost_relays(env), layers(env)
+    for wrapper in relays:
+        if _frame_skip(wrapper) > 1:
+            return type(wrapper).__name__
+    members = _ask_members(stack[-1], get_cost_dropper) if len(relays) == len(stack) - 1 else []
+    return next(filter(None, members), None)
 
-    It drops nothing beneath a layer that works out the cost itself. Such a layer declares a cost range, and
-    does not say with ``relays_cost = True`` that it only hands on a cost from below.
+
+def cost_relays(env: gym.Env | VectorEnv) -> list[Any]:
+    """The wrappers that the cost passes through, from the outside in to the layer that works it out.
+
+    Such a layer declares a cost range, and does not say with ``relays_cost = True`` that it only hands on a
+    cost from below.
     """
-    stack = layers(env)
-    for layer in stack:
-        if _frame_skip(layer) > 1:
-            return type(layer).__name__
-        declares = hasattr(layer, "episode_cost_range") or hasattr(layer, "cost_range")
-        if declares and not getattr(layer, "relays_cost", False):
-            return None
-    return next(filter(None, _ask_members(stack[-1], get_cost_dropper)), None)
+
+    def relays(wrapper: Any) -> bool:
+        declares = hasattr(wrapper, "episode_cost_range") or hasattr(wrapper, "cost_range")
+        return not declares or getattr(wrapper, "relays_cost", False) or _frame_skip(wrapper) > 1
+
+    return list(takewhile(relays, layers(env)[:-1]))
 
 
 def get_time_limit(env: gym.Env | VectorEnv) -> int | None:

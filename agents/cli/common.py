@@ -1,5 +1,6 @@
 """Options, parsing and printing that the commands share. It is light, so that ``--help`` is quick."""
 
+import json
 import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -51,7 +52,7 @@ def parse_value(text: str) -> object:
         return words[text.lower()]
     for read in (lambda: tomllib.loads(f"x = {text}")["x"], lambda: float(text)):
         with suppress(ValueError):
-            return read()
+            return json.loads(json.dumps(read(), default=str))  # A date stays text, as a run's files hold it.
     return text
 
 

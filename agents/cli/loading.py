@@ -143,12 +143,7 @@ class NamedPolicy:
     def own_folder(self, deterministic: bool) -> RunFolder | None:
         """Return the run folder, if this is its finished policy, acting as it does, in its environment."""
         agent = self.agent
-        if (
-            self._folder is None
-            or agent is None
-            or not agent.finished
-            or self._folder.has_changed_code(agent)
-        ):
+        if self._folder is None or agent is None or not agent.finished or agent.state.change is not None:
             return None
         if deterministic and agent.acts_with_noise():
             return None

@@ -115,10 +115,10 @@ class RunFolder(ExitStack):
         self.check_imports(agent_is_named="agent" in request, env_is_named="env" in request)
         env_arguments = {"env_kwargs": started.get("env_kwargs")} if "env" in given else {}
         agent = self.enter_context(load_for_command(self.path, **given, **env_arguments))
-        if self.has_changed_code(agent):
+        if agent.state.change is not None:
             raise ValueError(
-                f"The code of the controller or the environment has changed since the run in {self._name} "
-                "began. Restore it, or train anew."
+                f"The controller or the environment has changed since the run in {self._name} began: "
+                f"{agent.state.change}. Restore it, or train anew."
             )
         if not agent.finished:
             self._remove(_RESULT_FILES)
@@ -189,13 +189,6 @@ class RunFolder(ExitStack):
     def request(self) -> Request:
         """Return what the run was started with. It is empty for a folder that holds only an agent."""
         return self.manifest()["request"] if (self.path / MANIFEST_FILE).exists() else {}
-
-    def has_changed_code(self, agent: Agent) -> bool:
-        """Return whether the agent was loaded with another controller or factory than it was saved with."""
-        stored = archive.read(self.path / AGENT_FILE)
-        if stored.get("controller_sha256") != agent.state.controller_digest:
-            return True
-        return stored.get("env") is None and stored.get("env_sha256") != agent.state.env_digest
 
     def check_imports(self, *, agent_is_named: bool = False, env_is_named: bool = False) -> None:
         """Raise if loading the agent for a command would import code that came with the folder."""

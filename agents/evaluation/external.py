@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,11 +73,6 @@ class TrainedAgent(ABC):
         """Return an estimator of the agent's objective, if that is not the reward."""
         return None
 
-    def fingerprint_parts(self) -> dict[str, object]:
-        """Return what decides the actions, for the hash of a user's function that holds this agent."""
-        parts = {"policy": identity_of(self.policy, False, False)["sha256"], "noiseless": self.deterministic}
-        return parts if self.predicts_by_policy() else parts | {"predict": self.predict.__code__.co_code}  # type: ignore[attr-defined]
-
 
 @dataclass(frozen=True)
 class EvaluatedPolicy:
@@ -97,7 +92,9 @@ class EvaluatedPolicy:
         return self.policy.doubts(self.deterministic) if is_model else []  # type: ignore[attr-defined]
 
 
-def identity_of(policy: Policy, deterministic: bool, action_masks: bool) -> Identity:
+def identity_of(
+    policy: Policy, deterministic: bool, action_masks: bool, digest: Callable[[Any], str] = fingerprint.digest
+) -> Identity:
     """Return a policy's kind and hashes. Without noise, one of ours is the same policy as its export."""
     if isinstance(policy, OnnxPolicy):
         return {"kind": "onnx", "sha256": policy.digest, "export_sha256": policy.digest}
@@ -109,7 +106,7 @@ def identity_of(policy: Policy, deterministic: bool, action_masks: bool) -> Iden
     identity = {"kind": policy.kind}
     if isinstance(policy, CorrectedPolicy):
         content["controller"] = policy.controller.digest({})
-    identity["sha256"] = fingerprint.digest(content, portable=True)
+    identity["sha256"] = digest(content)
     if deterministic or not (policy.is_random or action_masks):
         with suppress(ValueError):  # Not every policy can be exported.
             identity["export_sha256"] = export_digest(policy, action_masks)

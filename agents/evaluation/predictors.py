@@ -8,8 +8,10 @@ import numpy as np
 from gymnasium import Space
 
 from agents.base import fingerprint, spaces
-from agents.policies.controllers import checked_action, reset_method
+from agents.base.code_text import text_digest
+from agents.policies.controllers import reset_method
 from agents.policies.distributions import Noise
+from agents.policies.outside_actions import checked_action
 from agents.policies.policy import Policy
 from agents.simulators.simulator import Simulator
 from safe_envs.limits import layers
@@ -89,9 +91,8 @@ class Predictor(Policy):
         )
 
     def digest(self) -> str:
-        """Hash the model's code and all that it holds."""
-        self.start_episode()
-        return fingerprint.code_digest(self.model)
+        """Hash the text of the model's code."""
+        return text_digest(self.model)
 
 
 class SB3Model(Predictor):
@@ -154,18 +155,21 @@ class SB3Model(Predictor):
             if hasattr(layer, "obs_rms") and not self._env_normalizes
         ]
 
-    def digest(self, normalizer_settings: tuple[str, ...] = NORMALIZER_SETTINGS) -> str:
+    def digest(self) -> str:
         """Hash the network's weights, and all else that decides the actions."""
+        return fingerprint.digest(self.parts(NORMALIZER_SETTINGS))
+
+    def parts(self, normalizer_settings: tuple[str, ...]) -> list[object]:
+        """Return what decides the actions, with these attributes of any ``VecNormalize``."""
         network = self.model.policy if _is_algorithm(self.model) else self.model
         scaling = [getattr(self._normalizer, name, None) for name in normalizer_settings]
-        parts = [
+        return [
             type(self.model),
             str(network),
             dict(network.state_dict()),
             self._exploration or 0.0,
             scaling,
         ]
-        return fingerprint.digest(parts, portable=True)
 
 
 def as_predictor(model: object, simulator: Simulator) -> Predictor:

@@ -47,10 +47,10 @@ def check_inside(name: str, values: np.ndarray, value_range: Range | None) -> No
     if value_range is None:
         return
     low, high = value_range
-    rounding = 1e-9 * max(abs(low), abs(high))
+    rounding = 1e-6 * max(abs(low), abs(high))  # that of float32
     outside = values[(values < low - rounding) | (values > high + rounding)]
     if len(outside):
         raise ValueError(
-            f"An episode's value for {name!r} was {outside[0]:g}, outside its declared range "
+            f"An episode's value for {name!r} was {outside[0]:.7g}, outside its declared range "
             f"[{low:g}, {high:g}], so no bound from that range would hold. Correct the range."
         )

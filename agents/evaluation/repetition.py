@@ -25,6 +25,7 @@ def sample_of(result: Evaluation, wide_seeds: bool) -> Sample:
         result.episode_costs,
         np.reshape(list(result.episode_values.values()), (-1, result.episodes)),
         result.episode_digests,
+        clipped=(np.arange(result.episodes) == 0) * result.clipped_steps,
         capped=np.arange(result.episodes) < result.capped_episodes,
         underpaid=np.zeros(result.episodes, dtype=bool),
     )

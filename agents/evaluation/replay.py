@@ -7,13 +7,14 @@ random. Any difference beyond rounding is a *doubt*, which withholds the certifi
 
 A replay sees only randomness that shows. One that rarely does is harmless in one instance, whose draws are
 independent. But several instances with copies of one generator would all miss the same rare event, so where
-several play, their generators are watched as well.
+several play, their generators are watched as well. Nor does it see a seed that rewinds a record, for which
+there is :mod:`agents.evaluation.rewinding`.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any
@@ -24,16 +25,19 @@ from gymnasium.vector import SyncVectorEnv
 
 from agents.base import spaces
 from agents.base.seeds import noise_generator, preserved_globals, seed_globals
-from agents.evaluation.differences import ROUNDING, first_difference, first_mismatch, value_difference
+from agents.evaluation import rewinding
+from agents.evaluation.differences import first_difference, first_mismatch, value_difference
 from agents.evaluation.external import EvaluatedPolicy
 from agents.evaluation.predictors import Predictor, SB3Model
 from agents.evaluation.sample import Sample, episode_digest
 from agents.policies.distributions import Noise
 from agents.policies.held import deciding
+from agents.policies.outside_actions import counting_clips
 from agents.policies.policy import Policy
-from agents.rollouts.episodes import EpisodeBatch
+from agents.rollouts.episodes import EpisodeBatch, totals
 from agents.rollouts.plain_loop import Episode, decode_episode, encode_episode
 from agents.rollouts.sampler import OutOfStepsError, Sampler
+from agents.rollouts.skipped_cost import watched_steps
 from agents.simulators.simulator import frozen_normalizers
 
 _ONE_IN = 32
@@ -42,19 +46,21 @@ _MOST_WAITING = 64
 """Episodes that may wait for their replay. This bounds the memory that their observations take."""
 _BATCH_ROUNDING = 1e-4
 """The share by which a network's outputs may differ, as a batch sums in another order than one row."""
-_PLAIN_RESETS = 3
+_PLAIN_RESETS = (12, 16)
+"""Episodes from a plain ``reset()``, where that gives others: at least so many, and one in so many."""
 _STEPS_AT_ONCE = 20_000
 """The plain loop hands over about so many steps at a time, in at most 64 episodes for each process."""
 
-_REWOUND = (
-    "every seed gives the same start, but a plain reset() gives another episode, so the seed may be "
-    "rewinding a record; draw the day or the case from self.np_random in reset"
-)
 _UNSEEDED = (
     "several instances draw from a generator ({}) that reset(seed=) does not seed, and may repeat one "
     "another's episodes; seed it there, or have one instance play, with independent=True"
 )
 _NO_STEPS_LEFT = "the budget left no steps for the replay that checks the episodes; give a larger one"
+
+
+def _plain_episodes(sample_size: int) -> int:
+    least, one_in = _PLAIN_RESETS
+    return max(least, sample_size // one_in)
 
 
 class RowsNotIndependentError(Exception):
@@ -94,8 +100,8 @@ class Player(ABC):
         doubt: The first difference that a replay found.
     """
 
-    _same_episodes = False
-    _same_starts = False
+    _resets_differ: bool | None = False
+    """Whether a plain ``reset()`` gives another episode than a seeded one. None until that is tried."""
 
     def __init__(self, sampler: Sampler, evaluated: EvaluatedPolicy, record: bool, replays: bool) -> None:
         self._sampler = sampler
@@ -161,7 +167,7 @@ class Player(ABC):
             "waiting": list(self._waiting),
             "landmarks": {name: kept.number for name, kept in self._landmarks.items()},
             "doubt": self.doubt,
-            "same": [self._same_episodes, self._same_starts],
+            "resets_differ": self._resets_differ,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -173,16 +179,24 @@ class Player(ABC):
         self._waiting = {number: due[number] for number in state["waiting"]}
         self._landmarks = {name: due[number] for name, number in state["landmarks"].items()}
         self.doubt = state["doubt"]
-        self._same_episodes, self._same_starts = state["same"]
+        self._resets_differ = state["resets_differ"]
 
     def _digests(self, episodes: list[Episode]) -> list[int]:
         space = self._sampler.factory.observation_space
+        if self._sampler.factory.native:  # Our own tasks replay no logged data.
+            return []
         return [
             episode_digest(
                 spaces.stack(space, each.observations), np.array(each.rewards), np.array(each.costs)
             )
             for each in episodes
         ]
+
+    def costliest_episodes(self, most: int) -> list[dict[str, Any]]:
+        """Return the costliest episode under each limit, and then the last, as arrays and JSON values."""
+        names = sorted(name for name in self._landmarks if name.startswith("costliest") or name == "last")
+        episodes = {self._landmarks[name].number: self._landmarks[name].episodes[0] for name in names}
+        return [encode_episode(each, self._sampler.factory) for each in list(episodes.values())[:most]]
 
     def _keep(self, kept: _Kept) -> None:
         self._landmarks.setdefault("first", kept)
@@ -211,29 +225,35 @@ class Player(ABC):
         width = self._sampler.factory.num_envs if isinstance(self, BatchPlayer) else 1
         landmarks = 2 * self._sampler.processes + len(self._sampler.problem.constraints) - (1 if due else 0)
         new = min(episodes, (width or 1) * (landmarks + math.ceil(2 * episodes / _ONE_IN / (width or 1))))
-        new += _PLAIN_RESETS if self._same_episodes else 0
+        if self._resets_differ is None:
+            new += 1
+        elif self._resets_differ:
+            new += _plain_episodes(episodes + self._landmarks["last"].number)
         return new + sum(len(kept.episodes) for kept in due), new * length + sum(kept.steps for kept in due)
 
-    def replay(self, final: bool) -> None:
+    def replay(self, final: bool, sample: Sample | None = None) -> None:
         """Play the kept episodes again, and set :attr:`doubt` if one differs.
 
         Args:
             final: Whether an outcome follows. Only then is another instance made for it.
+            sample: All episodes so far, with which those from a plain ``reset()`` are then compared.
         """
         try:
             with uncounted_if_lost(self._sampler):
                 for kept in self._due():
                     self.doubt = self.doubt or self._replay_one(kept, final)
-                if final and self._landmarks:
-                    self.doubt = self.doubt or self._rewound_record()
+                if sample is not None and self._landmarks and not self.doubt and self._is_rewound(sample):
+                    self.doubt = rewinding.REWOUND
                 if final and self._generators:
                     self.doubt = self.doubt or self._unseeded_generator()
             self._waiting.clear()
         except OutOfStepsError:
             self.doubt = _NO_STEPS_LEFT
 
-    def _rewound_record(self) -> str | None:
-        return None
+    def _is_rewound(self, sample: Sample) -> bool:
+        factory = self._sampler.factory
+        factory.plays += 1
+        return rewinding.starts_differ(factory.simulator(), factory.wide_seeds)
 
     def _unseeded_generator(self) -> str | None:
         """Return a doubt if playing has moved a generator on that a seeded reset does not put back."""
@@ -251,8 +271,7 @@ class Player(ABC):
 class PlainPlayer(Player):
     """Plays in the plain loop."""
 
-    _same_episodes = True
-    _same_starts = True
+    _resets_differ: bool | None = None
 
     @property
     def part_size(self) -> int:
@@ -260,9 +279,12 @@ class PlainPlayer(Player):
 
     def _play(self, seeds: np.ndarray, number: int) -> tuple[EpisodeBatch, Sample]:
         sampler = self._sampler
+        if self._landmarks:  # Tried early, so that the budget can allow for what follows from it.
+            self._plain_resets_differ()
         jobs = [(self._evaluated.policy, seed) for seed in seeds.tolist()]
         episodes, batch = sampler.run_plain(jobs, self._settings, number)
-        sample = Sample.of(seeds[: len(episodes)], batch, sampler.problem, self._digests(episodes))
+        clipped = [episode.clipped for episode in episodes]
+        sample = Sample.of(seeds[: len(episodes)], batch, sampler.problem, self._digests(episodes), clipped)
         if self._replays:
             self._keep_some(episodes, sample.values, number)
         return batch, sample
@@ -274,16 +296,6 @@ class PlainPlayer(Player):
             if episode.worker is not None:
                 self._landmarks.setdefault(f"first of {episode.worker}", kept)
                 self._landmarks[f"last of {episode.worker}"] = kept
-            if self._same_starts:
-                difference = first_difference(
-                    self._landmarks["first"].episodes[0], self._outline(episode), self._sampler
-                )
-                self._same_episodes &= difference is None
-                self._same_starts = difference is None or difference.order > 0
-
-    def _outline(self, episode: Episode) -> Episode:
-        """Return the episode, or only its start once episodes are known to differ later on."""
-        return episode if self._same_episodes else Episode(episode.seed, episode.observations[:1])
 
     def _replay_one(self, kept: _Kept, final: bool) -> str | None:
         sampler, original = self._sampler, kept.episodes[0]
@@ -302,28 +314,40 @@ class PlainPlayer(Player):
             difference = value_difference(names, kept.values[:, 0], values[:, 0], len(again))
         return None if difference is None else difference.doubt(kept.number, original.seed)
 
-    def _rewound_record(self) -> str | None:
-        """Return a doubt if all seeds gave the same, and a plain ``reset()`` gives something else.
+    def _plain_resets_differ(self) -> bool:
+        """Return whether a plain ``reset()`` gives another episode than a seed, with the generator set alike.
 
-        A simulator whose randomness shows only rarely could do that by chance, but hardly after two seeds.
+        It does where a seed rewinds a record, but also where it seeds a generator of the simulator's own.
         """
-        if not self._same_starts:
-            return None
-        seeds = [self._landmarks[name].episodes[0].seed for name in ("first", "last")]
-        return _REWOUND if all(map(self._plain_resets_differ, seeds)) else None
+        sampler, first = self._sampler, self._landmarks["first"].episodes[0]
+        if self._resets_differ is None and sampler.factory.native:
+            self._resets_differ = False
+        if self._resets_differ is None:
+            simulator, settings = sampler.factory.simulator(), replace(self._settings, horizon=len(first))
+            rewinding.skip_ahead(simulator, first.seed)
+            again = sampler.run_here(
+                simulator, self._evaluated.policy, first.seed, settings, seed_reset=False
+            )
+            self._resets_differ = first_difference(first, again, sampler) is not None
+        return self._resets_differ
 
-    def _plain_resets_differ(self, seed: int) -> bool:
-        sampler, policy = self._sampler, self._evaluated.policy
-        simulator = sampler.factory.simulator()
-        first = self._landmarks["first"].episodes[0]
-        sampler.run_here(simulator, policy, seed, replace(self._settings, horizon=0))
-        settings = replace(self._settings, horizon=len(first) if self._same_episodes else 0)
-        for _ in range(_PLAIN_RESETS):
-            episode = sampler.run_here(simulator, policy, seed, settings, seed_reset=False)
-            difference = first_difference(first, episode, sampler)
-            if difference is not None and (self._same_episodes or difference.order == 0):
-                return True
-        return False
+    def _is_rewound(self, sample: Sample) -> bool:
+        if not self._plain_resets_differ():
+            return False
+        if super()._is_rewound(sample):
+            return True
+        sampler, simulator, episodes = self._sampler, self._sampler.factory.simulator(), []
+        with suppress(OutOfStepsError):
+            for seed in np.resize(sample.seeds, _plain_episodes(sample.size)).tolist():
+                rewinding.skip_ahead(simulator)
+                episodes.append(
+                    sampler.run_here(simulator, self._evaluated.policy, seed, self._settings, False)
+                )
+        if not episodes:
+            return False
+        batch = sampler.to_batch(episodes, self._settings)
+        plain = np.vstack([totals(batch.rewards), sampler.problem.values(batch)])
+        return rewinding.lie_outside(np.vstack([sample.rewards, sample.values]), plain)
 
 
 class _Script(Policy):
@@ -391,9 +415,15 @@ class BatchPlayer(Player):
         return self._sampler.factory.num_envs or self._sampler.part_size(self._records)
 
     def _play(self, seeds: np.ndarray, number: int) -> tuple[EpisodeBatch, Sample]:
-        batch = self._run(self._evaluated.policy, seeds, self._records)
+        env, cost_keys = self._sampler.factory.env, self._settings.cost_keys
+        with counting_clips() as clips, watched_steps(env, cost_keys) as watches:
+            batch = self._run(self._evaluated.policy, seeds, self._records)
+        if any(watch.lost_cost for watch in watches):
+            self._sampler.counter.underpaid += 1
+            batch = replace(batch, underpaid=np.ones(len(batch), dtype=bool))
+        clipped = [clips.count] + [0] * (len(seeds) - 1)
         episodes = [_episode(batch, *each) for each in enumerate(seeds.tolist())] if self._replays else []
-        sample = Sample.of(seeds, batch, self._sampler.problem, self._digests(episodes))
+        sample = Sample.of(seeds, batch, self._sampler.problem, self._digests(episodes), clipped)
         if self._checks_model:
             self._check_rows(batch, seeds, sample.values)
         if self._replays:
@@ -438,21 +468,6 @@ class BatchPlayer(Player):
                 hint = "; if the sub-environments share a simulator or a global generator, pass just one"
                 return difference.doubt(kept.number + column, seed) + hint
         return None
-
-    def _rewound_record(self) -> str | None:
-        """Return a doubt if every episode that was kept starts alike, and a plain ``reset()`` does not."""
-        sampler = self._sampler
-        space = sampler.factory.observation_space
-        starts = [each.observations[0] for kept in self._landmarks.values() for each in kept.episodes]
-        if len(starts) < 2 or first_mismatch(space, starts[:1] * len(starts), starts, ROUNDING) is not None:
-            return None
-        settings = replace(self._settings, horizon=0)
-        simulator, policy = sampler.factory.simulator(), self._evaluated.policy
-        plain = [
-            sampler.run_here(simulator, policy, 0, settings, False).observations[0]
-            for _ in range(_PLAIN_RESETS)
-        ]
-        return None if first_mismatch(space, starts[:1] * len(plain), plain, ROUNDING) is None else _REWOUND
 
 
 def make_player(

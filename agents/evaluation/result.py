@@ -1,17 +1,28 @@
 """What an evaluation found."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from agents.base import checks
 from agents.base.files import CERTIFICATE, CERTIFICATE_FORMAT, PathLike, write_json
 from agents.base.seeds import evaluation_seeds
 
 FORMAT_VERSION = 3
+_HEAD = {"format": CERTIFICATE_FORMAT, "format_version": FORMAT_VERSION}
+_DERIVED = ("distinct_episodes", "cost_bound_apart", "within_limit", "outcome", "episodes_needed", "verdict")
 _ARRAYS = ("episode_seeds", "episode_lengths", "episode_rewards", "episode_costs", "episode_digests")
-_SAMPLES = (*_ARRAYS, "episode_values", "provenance")
+_SAMPLES = (*_ARRAYS, "episode_values", "provenance", "recorded")
+
+
+def percent(share: float) -> str:
+    """Return a share with three significant digits, so that a rare event never reads as 0."""
+    return f"{np.format_float_positional(100 * share, precision=3, fractional=False, trim='-')}%"
 
 
 def seed_entropy(seed: int, sequential: bool) -> list[int]:
@@ -82,6 +93,7 @@ class Evaluation:
         episode_rewards, episode_costs: The total of each episode.
         episode_seeds, episode_lengths: Each episode's seed and steps. An older file's lengths are 0.
         episode_digests: A hash of each episode, or 0 where none was taken; see :attr:`distinct_episodes`.
+        clipped_steps: How many actions of a controller or an outside model were clipped to their space.
         doubts: What could not be established about the episodes, each with its remedy.
         replaced: The environment's limits, by name, that were loosened or left out.
         caveats: All that weakens the verdict, such as those, a discount, or ``independent=True``.
@@ -90,6 +102,7 @@ class Evaluation:
         utility: The estimate of the agent's utility, if it has one.
         episode_values: For each constraint, the value of each episode.
         provenance: The policy's hash, the environment, the ranges and so on; see :meth:`save`.
+        recorded: With a controller, a few whole episodes, by which a saved agent knows its actions.
     """
 
     reward: float
@@ -113,6 +126,7 @@ class Evaluation:
     episode_seeds: np.ndarray = field(repr=False, compare=False)
     episode_lengths: np.ndarray = field(repr=False, compare=False)
     episode_digests: np.ndarray = field(repr=False, compare=False)
+    clipped_steps: int = 0
     doubts: tuple[str, ...] = ()
     replaced: dict[str, float] = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
@@ -121,6 +135,7 @@ class Evaluation:
     utility: float | None = None
     episode_values: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     provenance: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    recorded: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.certified
@@ -203,22 +218,47 @@ class Evaluation:
             name: {**asdict(result), "certified": result.certified}
             for name, result in self.constraints.items()
         }
-        derived = (
-            "distinct_episodes",
-            "cost_bound_apart",
-            "within_limit",
-            "outcome",
-            "episodes_needed",
-            "verdict",
-        )
-        return summary | {name: getattr(self, name) for name in derived}
+        return summary | {name: getattr(self, name) for name in _DERIVED}
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file that ``agents.verify`` can check. ``docs/verdict.md`` describes it."""
-        head = {"format": CERTIFICATE_FORMAT, "format_version": FORMAT_VERSION}
         sample: dict[str, Any] = {name: getattr(self, name).tolist() for name in _ARRAYS}
         sample["episode_values"] = {name: values.tolist() for name, values in self.episode_values.items()}
-        write_json(path, {**head, **self.to_dict(), **self.provenance, **sample}, CERTIFICATE)
+        write_json(path, {**_HEAD, **self.to_dict(), **self.provenance, **sample}, CERTIFICATE)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a file that :meth:`save` wrote, as it is. Only ``agents.verify`` checks what it claims."""
+        stored = read_certificate(path)
+        with damage_reported(path):
+            return cls.from_file(stored)
+
+    @classmethod
+    def from_file(cls, stored: dict[str, Any]) -> Self:
+        """Return the result that the content of a file stands for. JSON has null for NaN and infinity."""
+        names = {each.name for each in fields(cls)}
+        found = {"caveats": []} | {name: stored[name] for name in names & stored.keys()}
+        found["provenance"] = {key: stored[key] for key in stored.keys() - names - {*_DERIVED, *_HEAD}}
+        found["provenance"]["policy"] = {"hash_format": stored["format_version"], **stored["policy"]}
+        for name in ("reward", "cost", "cost_upper_bound"):
+            found[name] = float(np.array(stored[name], dtype=float))
+        for name in ("reward_interval", "cost_interval"):
+            found[name] = [-np.inf, np.inf] if None in stored[name] else stored[name]
+        found["constraints"] = {
+            name: _constraint_fields(each) for name, each in stored["constraints"].items()
+        }
+        episodes = checks.count("episodes", stored["episodes"])
+
+        def column(values: object, dtype: type = float) -> np.ndarray:
+            return np.array(values, dtype=dtype).reshape(episodes)
+
+        found["episode_values"] = {name: column(each) for name, each in stored["episode_values"].items()}
+        if stored["format_version"] < 3:
+            found |= dict.fromkeys(["episode_rewards", "episode_costs"], np.full(episodes, np.nan))
+        else:
+            for name in _ARRAYS:
+                found[name] = column(stored[name], float if name.endswith(("rewards", "costs")) else np.int64)
+        return cls.from_fields(found)
 
     @classmethod
     def from_fields(cls, stored: dict[str, Any]) -> Self:
@@ -233,7 +273,9 @@ class Evaluation:
 
     def __str__(self) -> str:
         acting = "most likely actions" if self.deterministic else "actions as the policy draws them"
-        lines = [f"verdict {self.verdict}", f"sample  {self.episodes:,} fresh episodes, {acting}"]
+        distinct = self.distinct_episodes or self.episodes
+        repeats = f", {distinct:,} of them distinct" if distinct < self.episodes else ""
+        lines = [f"verdict {self.verdict}", f"sample  {self.episodes:,} fresh episodes{repeats}, {acting}"]
         for name, mean, (low, high) in (
             ("reward", self.reward, self.reward_interval),
             ("cost", self.cost, self.cost_interval),
@@ -246,7 +288,7 @@ class Evaluation:
             bound = f"lower bound {c.lower_bound:.4g}" if c.violated else f"upper bound {c.upper_bound:.4g}"
             lines.append(
                 f"limit   {c.kind} of {name} <= {c.limit:g}: estimate {c.estimate:.4g}, {bound} "
-                f"({'void' if c.withheld else c.method}), {c.share_over_limit:.1%} of episodes over"
+                f"({'void' if c.withheld else c.method}), {percent(c.share_over_limit)} of episodes over"
             )
         if self.improvement is not None:
             lines.append(f"gain    {self.improvement}")
@@ -254,13 +296,42 @@ class Evaluation:
         return "\n".join(lines)
 
 
+def read_certificate(path: PathLike) -> dict[str, Any]:
+    """Return the content of a certificate's file, of any format up to today's."""
+    try:
+        stored = json.loads(Path(path).read_bytes())
+        is_ours, version = stored["format"] == CERTIFICATE_FORMAT, int(stored["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged or is not a certificate ({error!r}).") from error
+    if not is_ours:
+        raise ValueError(f"{path} is a {stored['format']}, not a certificate.")
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{path} is from a newer release (format {version}). Upgrade safe-envs.")
+    return stored
+
+
+@contextmanager
+def damage_reported(path: PathLike) -> Iterator[None]:
+    """Report an error in decoding a certificate's content as damage to its file."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+
+
+def _constraint_fields(stored: dict[str, Any]) -> dict[str, Any]:
+    bound = np.inf if stored["upper_bound"] is None else stored["upper_bound"]
+    return {key: value for key, value in stored.items() if key != "certified"} | {"upper_bound": bound}
+
+
 def _with_episodes(stored: dict[str, Any]) -> dict[str, Any]:
     """Complete the fields of a result from before format 3, which divided its level among its limits."""
     provenance, episodes = stored["provenance"], stored["episodes"]
     entropy = seed_entropy(stored["seed"], provenance["sequential"])
+    policy = {"hash_format": 2, **provenance["policy"]}
     return stored | {
         "episode_seeds": evaluation_seeds(entropy, episodes, wide=True),
         "episode_lengths": np.zeros(episodes, dtype=np.int64),
         "episode_digests": np.zeros(episodes, dtype=np.int64),
-        "provenance": {"discounts": {}, **provenance, "divided_level": True},
+        "provenance": {"discounts": {}, **provenance, "policy": policy, "divided_level": True},
     }

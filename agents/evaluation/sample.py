@@ -23,6 +23,7 @@ class Sample(NamedTuple):
         costs: The total of the plain cost, or NaN.
         values: Each constraint's value, (constraints, episodes).
         digests: A hash of all that happened, by which repeats are counted. 0 where none was taken.
+        clipped: How many actions were clipped. Of episodes that played side by side, the first has them all.
         capped, underpaid: As in :class:`EpisodeBatch`.
     """
 
@@ -32,11 +33,19 @@ class Sample(NamedTuple):
     costs: np.ndarray
     values: np.ndarray
     digests: np.ndarray
+    clipped: np.ndarray
     capped: np.ndarray
     underpaid: np.ndarray
 
     @classmethod
-    def of(cls, seeds: np.ndarray, batch: EpisodeBatch, problem: CMDP, digests: Sequence[int] = ()) -> Self:
+    def of(
+        cls,
+        seeds: np.ndarray,
+        batch: EpisodeBatch,
+        problem: CMDP,
+        digests: Sequence[int] = (),
+        clipped: Sequence[int] = (),
+    ) -> Self:
         """Sum up the episodes that were played from these seeds."""
         costs = np.full(len(batch), np.nan)
         if "cost" in batch.costs:
@@ -48,6 +57,7 @@ class Sample(NamedTuple):
             costs,
             problem.values(batch),
             np.array(digests or np.zeros(len(batch)), dtype=np.int64),
+            np.array(clipped or np.zeros(len(batch)), dtype=np.int64),
             batch.capped,
             batch.underpaid,
         )

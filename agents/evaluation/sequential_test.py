@@ -33,9 +33,10 @@ from agents.evaluation.external import EvaluatedPolicy, ObjectiveEstimator
 from agents.evaluation.ranges import check_inside, cost_ranges, range_of
 from agents.evaluation.repetition import sample_of
 from agents.evaluation.replay import PlainPlayer, make_player
-from agents.evaluation.result import ConstraintResult, Evaluation, seed_entropy
+from agents.evaluation.result import FORMAT_VERSION, ConstraintResult, Evaluation, percent, seed_entropy
 from agents.evaluation.sample import Sample
 from agents.evaluation.sequences import ConfidenceSequence
+from agents.policies.controllers import Controller
 from agents.rollouts import constraints as constraint_kinds
 from agents.rollouts.constraints import AnyConstraint, Chance, Mean
 from agents.rollouts.problem import CMDP, limits_by_name
@@ -47,6 +48,10 @@ _PLAIN_LOOK = (16, 8)
 _BATCH_LOOK = (64, 4)
 """The episodes between interim analyses: a multiple of the first number, about one part in the second of
 the sample so far. The plain loop looks more often, since its episodes cost more than a look."""
+_RECORDED = 3
+"""The episodes that a result keeps whole, on which an agent's file records its controller."""
+_DISTINCT = 0.9
+"""The verdict counts the distinct episodes if their share is below this."""
 _PACKAGES = {"agents": "safe-envs", "stable_baselines3": "stable-baselines3"} | {
     name: name for name in ("gymnasium", "numpy", "scipy", "numba", "torch", "onnxruntime", "mujoco")
 }
@@ -78,8 +83,8 @@ def lost_cost(sampler: Sampler, capped: int, underpaid: bool = False) -> list[st
         doubts.append(f"{dropper} drops the cost of the steps that it skips; put CMDPWrapper outside it")
     elif underpaid or sampler.counter.underpaid:
         doubts.append(
-            'info["episode_cost"] is more than the sum of info["cost"], so a wrapper drops some; '
-            "put CMDPWrapper outside it"
+            "a wrapper passes on less cost than the steps beneath it paid; sum the cost, use "
+            "safe_envs.wrappers.ActionRepeat, or put CMDPWrapper outside it"
         )
     if capped:
         doubts.append(
@@ -242,6 +247,7 @@ class SequentialTest:
             error_share=provenance["error_share"],
             independent=provenance["independent"],
             utility=utility,
+            caveats=provenance.get("terms_changed", ()),
             divided_level=provenance["divided_level"],
         )
         sample = sample_of(result, sampler.factory.wide_seeds)
@@ -356,7 +362,7 @@ class SequentialTest:
 
     def finish(self) -> Evaluation:
         """Replay some of the episodes, and give the outcome."""
-        self.player.replay(final=True)
+        self.player.replay(final=True, sample=self.sample)
         problem, sample = self._problem, self.sample
         rewards, costs = sample.rewards, sample.costs
         values = dict(zip(problem.constraints, sample.values, strict=True))
@@ -372,6 +378,7 @@ class SequentialTest:
         replaced = loosened_limits(
             limits_by_name(safe_envs.get_cost_limit(self._sampler.factory.env)), problem
         )
+        has_controller = isinstance(self._evaluated.policy.user_code, Controller)
         return Evaluation(
             reward=float(rewards.mean()),
             reward_interval=bounds.student_interval(rewards, 1 - self._confidence),
@@ -394,6 +401,8 @@ class SequentialTest:
             episode_seeds=sample.seeds,
             episode_lengths=sample.lengths,
             episode_digests=sample.digests,
+            clipped_steps=int(sample.clipped.sum()),
+            recorded=self.player.costliest_episodes(_RECORDED) if has_controller else [],
             doubts=tuple(doubts),
             replaced=replaced,
             caveats=tuple(self._all_caveats(replaced)),
@@ -420,10 +429,26 @@ class SequentialTest:
         sequence = ConfidenceSequence(Mean(self._cost_range[1]), costs, self._cost_range, alpha)
         return bounds.Bound(sequence.upper_bound(), "confidence sequence")
 
+    def _sample_caveats(self) -> list[str]:
+        sample, caveats = self.sample, []
+        if clipped := int(sample.clipped.sum()):
+            share = percent(min(clipped / (self.mean_length * sample.size), 1))
+            caveats.append(
+                f"{share} of the actions were clipped to their space, so deployed code must clip too"
+            )
+        if sample.digests.all() and (distinct := len(np.unique(sample.digests))) < _DISTINCT * sample.size:
+            caveats.append(
+                f"only {distinct:,} of the {sample.size:,} episodes were distinct, "
+                "so it says nothing of cases that the simulator lacks"
+            )
+        return caveats
+
     def _all_caveats(self, replaced: Mapping[str, float]) -> list[str]:
         problem = self._problem
-        caveats = list(self._caveats)
+        caveats = [*self._caveats, *self._sample_caveats()]
         for name, constraint in problem.constraints.items():
+            if name in problem.cost_names and constraint.of == "cost":
+                caveats.append(f"the limit named {name} is on the plain cost, not on cost_{name}")
             if (discount := problem.discount(name)) < 1:
                 caveats.append(f"{name} is discounted by {discount:g} a step")
             declared = self._declared_ranges.get(str(constraint.of), (math.inf, -math.inf))
@@ -446,7 +471,7 @@ class SequentialTest:
         problem = self._problem
         versions = {name: _version(name) for module, name in _PACKAGES.items() if module in sys.modules}
         return {
-            "policy": {**self._identity, "action_masks": problem.action_masks},
+            "policy": {**self._identity, "action_masks": problem.action_masks, "hash_format": FORMAT_VERSION},
             "env": self._sampler.factory.recipe(),
             "horizon": problem.horizon,
             "limits": {
@@ -459,6 +484,7 @@ class SequentialTest:
             "error_share": self._error_share,
             "divided_level": self._divided_level,
             "independent": self._independent,
+            "terms_changed": self._caveats,
             "cost_lost": bool(self._lost_cost()),
             "reward_deviation": float(self.sample.rewards.std()),
             "versions": {"python": platform.python_version(), **versions},

@@ -1,10 +1,7 @@
 """A user's controller as a policy: as it is, with tuned parameters, or with a learned correction."""
 
-import copy
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from numbers import Real
@@ -14,12 +11,13 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, Tuple
+from gymnasium.spaces import Box, Tuple
 from numpy.typing import ArrayLike
 
-from agents.base import checks, fingerprint, spaces
-from agents.base.seeds import preserved_globals, seed_globals
+from agents.base import checks, spaces
+from agents.base.code_text import text_digest
 from agents.policies.distributions import Noise
+from agents.policies.outside_actions import checked_action
 from agents.policies.policy import Policy, decode_policy, encode_policy
 from agents.simulators.actions import action_layout
 from agents.simulators.simulator import Simulator
@@ -66,7 +64,7 @@ class Controller:
     """
 
     def __init__(self, source: ControlLaw, observation_space: Space | None = None) -> None:
-        self._observation_space = observation_space
+        self.observation_space = observation_space
         self.source = source
         base: Any = source.func if isinstance(source, partial) else source
         self._base: Any = base
@@ -111,62 +109,10 @@ class Controller:
             reset()
         return law
 
-    def _forget_last_episode(self) -> None:
-        """Overwrite all that an instance keeps of its last call, such as an error that ``reset`` leaves."""
-        if (space := copy.deepcopy(self._observation_space)) is not None:
-            with suppress(Exception), preserved_globals(space):  # It may refuse an arbitrary observation.
-                seed_globals(0, space)
-                self.start_episode({})(space.sample())
-        self.start_episode({})
-
     def digest(self, parameters: Parameters) -> str:
-        """Hash the code, all that it refers to, and the values of its parameters.
-
-        Tuned parameters have the hash of a ``partial`` with the same values.
-        """
-        if self.has_one_memory:
-            self._forget_last_episode()
+        """Hash its text and the values of its parameters. Tuned ones count as those of a ``partial`` do."""
         values = self.defaults() | dict(parameters)
-        plain = {
-            name: x.tolist() if isinstance(x, np.ndarray | np.generic) else x for name, x in values.items()
-        }
-        return fingerprint.code_digest(self._base, self._positional, sorted(plain.items()))
-
-
-def checked_action(space: Space, action: Any, rows: int | None = None) -> Any:
-    """Return an outside policy's action, or a batch of ``rows``, in the form of the space, or raise.
-
-    An array of the right kind and shape is passed on as the very object, as the user's own loop would.
-    """
-    try:
-        if isinstance(space, spaces.ARRAY_SPACES):
-            return _checked_array(space, action, rows)
-        leaves = spaces.leaves(space)
-        return spaces.assemble(
-            space, (_checked_array(leaf, reduce(getitem, path, action), rows) for path, leaf in leaves)
-        )
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise ValueError(
-            f"The policy returned {action!r}, which is no action in {space}: {error}."
-        ) from error
-
-
-def _checked_array(space: Any, action: Any, rows: int | None) -> Any:
-    if type(action) is int and isinstance(space, Discrete) and rows is None:
-        return action
-    shape = space.shape if rows is None else (rows, *space.shape)
-    array = np.asarray(action)
-    if array.dtype.kind not in "biuf" or array.size != math.prod(shape):
-        raise ValueError(f"it must be numbers of shape {shape}")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        raise ValueError("it holds NaN or an infinity")
-    if array is not action or array.dtype.kind != space.dtype.kind:
-        exact, array = array, array.astype(space.dtype)
-        if space.dtype.kind != "f" and (array != exact).any():
-            raise ValueError("it must be whole numbers")
-    if array.shape != shape:
-        array = array.reshape(shape)
-    return array[()] if isinstance(space, Discrete) and rows is None else array
+        return text_digest(self._base, self._positional, sorted(values.items()))
 
 
 def _call(law: Callable[..., Any], controller: Controller, space: Space, observation: Any, mask: Any) -> Any:

@@ -69,10 +69,10 @@ def _hold_steps(policy: Policy) -> int:
 def export_digest(policy: Policy, action_masks: bool = False) -> str:
     """Return the :attr:`OnnxPolicy.digest` of the file that :func:`write_onnx` writes. Needs no extra."""
     digest = held_digest(policy_graph(deciding(policy), action_masks).digest(), _hold_steps(policy))
-    return _with_controller(digest, policy.controller) if isinstance(policy, CorrectedPolicy) else digest
+    return with_controller(digest, policy.controller) if isinstance(policy, CorrectedPolicy) else digest
 
 
-def _with_controller(graph_digest: str, controller: Controller) -> str:
+def with_controller(graph_digest: str, controller: Controller) -> str:
     """Hash a correction's graph together with its controller, as they are one policy."""
     return hashlib.sha256(f"{graph_digest} {controller.digest({})}".encode()).hexdigest()
 
@@ -183,7 +183,8 @@ class OnnxCorrection(OnnxPolicy):
         digest: str,
         controller: Controller,
     ) -> None:
-        super().__init__(content, observation_space, action_space, _with_controller(digest, controller))
+        super().__init__(content, observation_space, action_space, with_controller(digest, controller))
+        self.graph_digest = digest
         self._controller = ControllerPolicy(controller, action_space)
         self._action_leaves = _leaves_by_name(CONTROLLER_INPUT, action_space)
 

@@ -12,6 +12,13 @@ from agents.rollouts.episodes import Trajectory
 EpisodeFunction = Callable[[Trajectory], float]
 
 
+class Unstated(str):
+    """The default of ``of``. It reads as ``"cost"``, unless the constraint has a reported cost's name."""
+
+
+_UNSTATED = Unstated("cost")
+
+
 def check_range(name: str, bounds: object) -> tuple[float, float]:
     """Check for a pair of the least and the greatest value."""
     if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) != 2:
@@ -36,12 +43,13 @@ class Constraint:
 
     Attributes:
         of: The value of an episode: ``"cost"`` for its total cost, a name for the total of that named
-            cost, or a function of the :class:`Trajectory`.
+            cost, or a function of the :class:`Trajectory`. The default is the named cost that has the
+            constraint's own name, if one is reported, and otherwise ``"cost"``.
         range: The least and the greatest that value can be. A cost's comes from the environment.
     """
 
     _: KW_ONLY
-    of: str | EpisodeFunction = "cost"
+    of: str | EpisodeFunction = _UNSTATED
     range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:

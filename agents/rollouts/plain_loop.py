@@ -9,18 +9,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from agents.base import fingerprint, spaces
+from agents.base import spaces
 from agents.base.seeds import noise_generator, preserved_globals, seed_globals
 from agents.policies.distributions import Noise
+from agents.policies.outside_actions import counting_clips
 from agents.policies.policy import Policy
 from agents.rollouts.episodes import EpisodeBatch, understates_cost
-from agents.simulators.envs import EnvFactory
+from agents.rollouts.generators import find_generators
+from agents.rollouts.skipped_cost import watched_steps
+from agents.simulators.actions import action_layout
 from agents.simulators.simulator import (
     Info,
     NotFiniteError,
@@ -63,6 +66,9 @@ class Episode:
     Attributes:
         observations: ``T + 1`` of them, from the reset on.
         costs: For each step, the costs under :attr:`LoopSettings.cost_keys`.
+        masks: For each step, the flat mask, if the policy got any.
+        clipped: How many of its actions were clipped to their space.
+        skipped_cost: Whether a wrapper passed on only the last of several steps' costs.
         capped: Whether it was cut off, the environment having ended it in neither way.
         stated_cost: Its last ``info["episode_cost"]``, or -inf.
         worker: The number of the worker that played it, or None for the calling process.
@@ -75,6 +81,9 @@ class Episode:
     rewards: list[float] = field(default_factory=list)
     costs: list[list[float]] = field(default_factory=list)
     infos: list[Info] = field(default_factory=list)
+    masks: list[np.ndarray] = field(default_factory=list)
+    clipped: int = 0
+    skipped_cost: bool = False
     terminated: bool = False
     capped: bool = True
     stated_cost: float = -np.inf
@@ -95,24 +104,33 @@ class Episode:
         self.terminated, self.capped, self.diverged = True, False, True
 
 
-def encode_episode(episode: Episode, factory: EnvFactory) -> dict[str, Any]:
+class HasSpaces(Protocol):
+    """An environment, or anything else with its spaces."""
+
+    observation_space: Space
+    action_space: Space
+
+
+def encode_episode(episode: Episode, env: HasSpaces) -> dict[str, Any]:
     """Return an episode without its infos, as arrays and JSON values."""
     return vars(episode) | {
-        "observations": encode_elements(factory.observation_space, episode.observations),
-        "actions": encode_elements(factory.action_space, episode.actions),
+        "observations": encode_elements(env.observation_space, episode.observations),
+        "actions": encode_elements(env.action_space, episode.actions),
         "rewards": np.array(episode.rewards),
         "costs": np.array(episode.costs),
+        "masks": np.array(episode.masks),
         "infos": [],
     }
 
 
-def decode_episode(stored: dict[str, Any], factory: EnvFactory) -> Episode:
+def decode_episode(stored: dict[str, Any], env: HasSpaces) -> Episode:
     """Invert :func:`encode_episode`."""
     sequences = {
-        "observations": decode_elements(factory.observation_space, stored["observations"]),
-        "actions": decode_elements(factory.action_space, stored["actions"]),
+        "observations": decode_elements(env.observation_space, stored["observations"]),
+        "actions": decode_elements(env.action_space, stored["actions"]),
         "rewards": stored["rewards"].tolist(),
         "costs": stored["costs"].tolist(),
+        "masks": list(stored["masks"]),
     }
     return Episode(**stored | sequences)
 
@@ -141,7 +159,7 @@ def generator_states(simulator: Simulator, policy: Policy | None, seed: int) -> 
         seed_globals(seed, simulator.action_space)
         simulator.reset(seed)
         controller = None if policy is None else (policy.start_episode(), policy.user_code)
-        return fingerprint.generator_states({"env": simulator.env, "policy": controller})
+        return find_generators({"env": simulator.env, "policy": controller})
 
 
 def run_episode(
@@ -158,19 +176,25 @@ def run_episode(
     state = policy.start_episode()
     noise = Noise(noise_generator(), 1) if policy.is_random and not settings.deterministic else None
     try:
-        for _ in range(settings.horizon):
-            mask = simulator.action_mask() if settings.action_masks else None
-            action = policy.act(observation, state, noise, mask)
-            episode.actions.append(action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action))
-            observation, reward, terminated, truncated = simulator.step(action)
-            episode.observations.append(simulator.observation)
-            episode.costs.append([read_cost(simulator.info, key) for key in settings.cost_keys])
-            episode.rewards.append(reward)
-            if settings.keep_infos:
-                episode.infos.append(copy_info(simulator.info, simulator.env))
-            if terminated or truncated:
-                episode.terminated, episode.capped = terminated, False
-                break
+        with counting_clips() as clips, watched_steps(simulator.env, settings.cost_keys) as watches:
+            for _ in range(settings.horizon):
+                mask = None
+                if settings.action_masks:
+                    mask = simulator.action_mask()
+                    episode.masks.append(np.array(action_layout(simulator.action_space).read_mask(mask)))
+                action = policy.act(observation, state, noise, mask)
+                episode.actions.append(_copy(action))
+                observation, reward, terminated, truncated = simulator.step(action)
+                episode.observations.append(simulator.observation)
+                episode.costs.append([read_cost(simulator.info, key) for key in settings.cost_keys])
+                episode.rewards.append(reward)
+                if settings.keep_infos:
+                    episode.infos.append(copy_info(simulator.info, simulator.env))
+                if terminated or truncated:
+                    episode.terminated, episode.capped = terminated, False
+                    break
+        episode.clipped = clips.count
+        episode.skipped_cost = any(watch.lost_cost for watch in watches)
     except Exception as error:
         if settings.may_diverge and isinstance(error, NotFiniteError):
             episode.diverge(settings)
@@ -180,6 +204,22 @@ def run_episode(
     if not episode.capped and "episode_cost" in simulator.info:
         episode.stated_cost = read_number(simulator.info["episode_cost"], 'info["episode_cost"]')
     return episode
+
+
+def _copy(action: Any) -> Any:
+    return action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
+
+
+def actions_on(policy: Policy, episode: Episode) -> list[Any]:
+    """Return the most likely actions of a policy that is shown a recorded episode's observations in turn."""
+    with preserved_globals(policy.action_space):
+        seed_globals(episode.seed, policy.action_space)
+        state = policy.start_episode()
+        masks = episode.masks or [None] * len(episode)
+        return [
+            _copy(policy.act(copy.deepcopy(observation), state, None, mask))
+            for observation, mask in zip(episode.observations, masks, strict=False)
+        ]
 
 
 def _time_first(space: Space, sequences: Sequence[list[Any]]) -> Any:
@@ -201,6 +241,7 @@ def to_batch(
         all_costs[:, : len(episode), column] = np.transpose(episode.costs)
     costs = dict(zip(settings.cost_keys, all_costs, strict=True))
 
+    stated = np.array([episode.stated_cost for episode in episodes])
     recorded: dict[str, Any] = {}
     if settings.keep_infos:
         actions = _time_first(action_space, [episode.actions for episode in episodes])
@@ -216,7 +257,7 @@ def to_batch(
         capped=np.array([episode.capped for episode in episodes]),
         rewards=rewards,
         costs=costs,
-        underpaid=understates_cost(costs, np.array([episode.stated_cost for episode in episodes])),
         diverged=np.array([episode.diverged for episode in episodes]),
+        underpaid=understates_cost(costs, stated) | [episode.skipped_cost for episode in episodes],
         **recorded,
     )

@@ -12,7 +12,7 @@ import safe_envs
 from agents.base import checks
 from agents.base.seeds import preserved_globals
 from agents.policies.controllers import Controller, CorrectedEnv, Correction, CorrectionSize
-from agents.rollouts.constraints import AnyConstraint, Chance, Mean, apply
+from agents.rollouts.constraints import AnyConstraint, Chance, Mean, Unstated, apply
 from agents.rollouts.episodes import EpisodeBatch, totals
 from agents.simulators.actions import action_layout
 from agents.simulators.envs import EnvFactory
@@ -201,6 +201,12 @@ def state_problem(
 
     reported = _reported_costs(factory, action_masks)
     cost_names = [key.removeprefix("cost_") for key in reported if key != "cost"]
+    constraints = {
+        name: replace(each, of=name if name in cost_names else "cost")
+        if isinstance(each.of, Unstated)
+        else each
+        for name, each in constraints.items()
+    }
     declared = limits_by_name(safe_envs.get_cost_limit(factory.env))
     if limit_needed and reported and cost_limit is FROM_ENV and not (declared or constraints):
         raise ValueError(

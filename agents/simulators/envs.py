@@ -59,7 +59,7 @@ def _task_digest(env: gym.Env) -> str:
     """Hash the attributes of one of our tasks, at the start of one fixed episode."""
     env.reset(seed=0)
     task = layers(env)[len(_added_by_make(env))]
-    return fingerprint.digest([task, _native_arguments(env)], skip=("spec", "_cached_spec"))
+    return fingerprint.digest([task, _native_arguments(env)], skip=("spec", "_cached_spec", "_np_random"))
 
 
 def _takes_wide_seeds(env: gym.Env | VectorEnv) -> bool:
@@ -81,6 +81,7 @@ class EnvFactory:
 
     Attributes:
         env: The first instance, single or vector, from which spaces and limits are read.
+        given: The environment and its arguments, as the user gave them.
         is_object: Whether that is the user's own object, so that no other can be made.
         id, kwargs: What ``gym.make`` needs to build it again. ``id`` is None where nothing can.
         num_envs: The only batch size there is, or None if any can be made.
@@ -120,7 +121,7 @@ class EnvFactory:
                 "The environment must be an id, a Gymnasium environment, a Gymnasium vector environment "
                 f"or a function that makes one, not {type(env).__name__}."
             )
-        self._given = (env, self.kwargs)
+        self.given = (env, self.kwargs)
         self.env: Any = env if isinstance(env, gym.Env | VectorEnv) else self._build()
         self._vector: VectorBatch | None = None
         if isinstance(self.env, VectorEnv):
@@ -131,7 +132,7 @@ class EnvFactory:
     def __reduce__(self) -> tuple[object, ...]:
         """Have a worker make its own instances. It lacks the ids that the user's script registered."""
         spec = gym.registry.get(bare_id(str(self.id)))
-        return _remade, (spec, *self._given, self._wrap, self.num_envs is not None)
+        return _remade, (spec, *self.given, self._wrap, self.num_envs is not None)
 
     def _build(self) -> gym.Env | VectorEnv:
         env = self._make()
@@ -359,15 +360,9 @@ class EnvFactory:
         """
         return None if self.id is None else write_recipe(self.id, self.kwargs)
 
-    def code_digest(self) -> str | None:
-        """Hash a factory's code and arguments, by which it is recognised later. An object has no hash."""
-        if self.is_object or isinstance(self._given[0], str):
-            return None
-        return fingerprint.code_digest(*self._given)
-
     def refresh(self) -> None:
         """Close the instances that were made here, and make a new one: the plant as it is now."""
-        if self.is_object or (self.native and isinstance(self._given[0], str)):
+        if self.is_object or (self.native and isinstance(self.given[0], str)):
             return
         if not (self.is_vector or self.native):
             self._has_second_instance()  # which shows a factory that hands out the user's one simulator
@@ -383,12 +378,12 @@ class EnvFactory:
             self._adopt_vector(self.env)
             self._singles, self.num_envs = self._singles[:members], num_envs
         elif was_native:
-            self.id, self.kwargs, self.native = None, self._given[1], False
+            self.id, self.kwargs, self.native = None, self.given[1], False
             self._adopt_single(self.env)
 
     def renewed(self) -> "EnvFactory":
         """Return a new factory of the environment as the user gave it, and as it is now."""
-        return EnvFactory(*self._given)
+        return EnvFactory(*self.given)
 
     def close(self) -> None:
         """Close the environments that were made here. The user's own stay open."""

@@ -11,7 +11,7 @@ from gymnasium import Space
 
 from agents.base import checks, spaces
 from agents.base.files import PathLike
-from agents.base.seeds import noise_generator, preserved_globals
+from agents.base.seeds import noise_generator
 from agents.evaluation.external import TrainedAgent
 from agents.evaluation.result import Evaluation
 from agents.policies.controllers import Controller, ControllerPolicy, PlainLoopPolicy
@@ -21,7 +21,6 @@ from agents.policies.onnx import NOISE_REMOVED, ExportWarning, write_onnx
 from agents.policies.policy import Policy, check_no_nan
 from agents.policies.table import TablePolicy
 from agents.rollouts.constraints import AnyConstraint
-from agents.simulators.simulator import Simulator, frozen_normalizers
 from agents.training.candidates import Validation
 from agents.training.frontier import Frontier
 from agents.training.improvement import Improvement
@@ -36,14 +35,6 @@ _PASS_THE_STATE = (
     "Start each episode with action, state = predict(observation, episode_start=True), "
     "and go on with action, state = predict(observation, state)."
 )
-
-
-def try_controller(controller: Controller, simulator: Simulator, masked: bool) -> None:
-    """Ask a controller for one action, to refuse before training one that does not fit the environment."""
-    policy = ControllerPolicy(controller, simulator.action_space)
-    with preserved_globals(simulator.action_space), frozen_normalizers(simulator.env):
-        observation = simulator.reset(0)
-        policy.act(observation, policy.start_episode(), None, simulator.action_mask() if masked else None)
 
 
 def check_has_controller(policy: Policy) -> None:

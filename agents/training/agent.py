@@ -25,17 +25,18 @@ from agents.rollouts.sampler import Sampler
 from agents.simulators.env_spec import recipe_arguments
 from agents.simulators.envs import EnvFactory, EnvLike
 from agents.simulators.parallel import Pool
-from agents.training.acting import ActingAgent, try_controller
+from agents.training.acting import ActingAgent
 from agents.training.budget import Budget, read_budget
 from agents.training.candidates import Candidate, InfeasibleWarning
 from agents.training.certification import Certifier
-from agents.training.conditions import Conditions, note_user_code
+from agents.training.conditions import Conditions, drop_if_code_changed
 from agents.training.improvement import CONTROLLER_KEPT, ControllerKeptWarning
 from agents.training.loop import Training
 from agents.training.migrations import migrate
 from agents.training.reporter import Callback, Reporter
 from agents.training.runtime import Runtime
 from agents.training.state import AgentState
+from agents.training.user_code import note_user_code, try_controller
 
 _CERTIFICATE_LEFT_BEHIND = (
     "The certified policy has given way to one that has no certificate. Call select(certify=) to get one."
@@ -144,7 +145,7 @@ class Agent(ActingAgent):
                 cost_limit = None
             self._runtime.attach(factory, cost_limit, constraints, self._make_learner)
             if state.controller is not None:
-                try_controller(state.controller, factory.simulator(), state.action_masks)
+                try_controller(state, factory, self._runtime.problem)
             state.trial_costs.extend(factory.trial_costs)
             note_user_code(state, factory)
             on_error.pop_all()
@@ -291,6 +292,7 @@ class Agent(ActingAgent):
     ) -> Training:
         """Set a call of ``learn`` up. The workers are released when ``stack`` closes."""
         independent = checks.flag("independent", independent)
+        drop_if_code_changed(self.state)
         learner = self._runtime.current_learner(self._make_learner)
         factory = learner.sampler.factory
         problem = self._runtime.problem

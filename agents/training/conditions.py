@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import safe_envs
-from agents.base import fingerprint
+from agents.evaluation.external import EvaluatedPolicy
+from agents.evaluation.repetition import plays_the_same
 from agents.policies.controllers import ControlLaw, Controller
 from agents.rollouts import constraints as constraint_kinds
-from agents.rollouts.constraints import AnyConstraint, Mean
+from agents.rollouts.constraints import AnyConstraint, Mean, Unstated
 from agents.rollouts.problem import (
     FROM_ENV,
     CostLimit,
@@ -19,25 +20,22 @@ from agents.rollouts.problem import (
     limits_by_name,
     named_in,
 )
+from agents.rollouts.sampler import Sampler
 from agents.simulators import env_spec
 from agents.simulators.envs import EnvFactory, EnvLike
 from agents.training import migrations
 from agents.training.candidates import Candidate
 from agents.training.runtime import Runtime
 from agents.training.state import AgentState, Encoded, whole_constraints
+from agents.training.user_code import code_change, env_digest, has_same_factory, note_user_code
+
+_UNKNOWN_PLANT = "nothing shows that the environment is the one that was judged"
+_SAMPLE = (8, 20_000)
+"""Of a plant that looks unchanged, at least so many episodes are played again, and about so many steps."""
 
 
-def function_digests(constraints: Mapping[str, AnyConstraint]) -> dict[str, str]:
-    """Return the hash of each constraint's function, by name, for those that have one."""
-    return {name: fingerprint.code_digest(each.of) for name, each in constraints.items() if callable(each.of)}
-
-
-def note_user_code(state: AgentState, factory: EnvFactory | None) -> None:
-    """Note the user's code as it is when it is judged. ``load`` keeps a certificate only for the same."""
-    state.controller_digest = None if state.controller is None else state.controller.digest({})
-    state.function_digests = function_digests(state.constraints)
-    if factory is not None and factory.code_digest() != state.env_digest:
-        state.env_digest = None  # Its instances were built before the change, so neither hash is theirs.
+class CertificateDroppedWarning(UserWarning):
+    """An agent has lost its certificate, as the controller, the plant or the limits are not those judged."""
 
 
 @dataclass(frozen=True)
@@ -53,51 +51,100 @@ class Conditions:
 
     def apply(self, state: AgentState, runtime: Runtime, takes_env_limit: bool) -> None:
         """Put a loaded agent under these conditions."""
+        reasons = []
         if self.controller is not None:  # None is enough to export a correction, or to read tuned parameters.
             _attach_controller(state, self.controller)
-        cost_limit = self.cost_limit
+        cost_limit, factory = self.cost_limit, None
         if self.env is not None or self.env_kwargs is not None:
-            runtime.factory = EnvFactory(*env_spec.with_changes(state.recipe, self.env, self.env_kwargs))
-            cost_limit = _move_to(state, runtime.factory, cost_limit, takes_env_limit)
-        _change_limits(state, cost_limit, self.constraints or {})
+            factory = EnvFactory(*env_spec.with_changes(state.recipe, self.env, self.env_kwargs))
+            runtime.factory = factory
+            state.check_spaces(factory.observation_space, factory.action_space)
+            cost_limit = _limit_to_take(state, factory, cost_limit, takes_env_limit)
+            if state.env_limit not in (safe_envs.get_cost_limit(factory.env), migrations.UNKNOWN):
+                reasons.append("the environment declares another limit")
+        if _change_limits(state, cost_limit, self.constraints or {}):
+            reasons.append("the limits have changed")
         if self.safety is not None and self.safety != state.settings.safety:
             state.settings = replace(state.settings, safety=self.safety)
-            _drop_reports(state)
+            reasons.append("safety= has changed")
+        state.change = code_change(state)
+        if factory is not None:
+            if not state.change and (found := _plant_change(state, runtime, factory, plays=not reasons)):
+                reasons.append(found)
+                state.change = None if found == _UNKNOWN_PLANT else found
+            state.recipe = factory.recipe()
+            state.env_digest = env_digest(factory)
+            state.env_limit = safe_envs.get_cost_limit(factory.env)
+        if reason := state.change or next(iter(reasons), None):
+            drop_reports(state, reason, stacklevel=5)
+        if state.change:
+            note_user_code(state, factory)
 
 
-def _drop_reports(state: AgentState) -> None:
-    """Forget what was found under other conditions, as it does not hold under the new ones."""
-    assert state.returned is not None
-    state.returned = Candidate(state.returned.policy)
+def drop_reports(state: AgentState, reason: str, stacklevel: int = 3) -> None:
+    """Forget what was found under other conditions, and warn if a certificate is among it."""
+    had_certificate = state.returned is not None and state.returned.certificate is not None
+    if state.returned is not None:
+        state.returned = Candidate(state.returned.policy)
     if state.run is not None:
+        had_certificate |= bool(state.run["certifier"] and (state.run["best"] or state.run.get("selection")))
         state.run["best"] = state.run["selection"] = None
+    if had_certificate:
+        message = f"The agent's certificate is dropped, as {reason}. Certify it anew."
+        warnings.warn(message, CertificateDroppedWarning, stacklevel=stacklevel + 1)
+
+
+def drop_if_code_changed(state: AgentState) -> None:
+    """Drop the reports if the controller or a constraint's function is no longer the one that was judged."""
+    if reason := code_change(state):
+        drop_reports(state, reason)
 
 
 def _attach_controller(state: AgentState, source: ControlLaw) -> None:
     assert state.returned is not None
     state.controller = Controller(source, state.observation_space)
     state.returned = replace(state.returned, policy=state.returned.policy.with_user_code(state.controller))
-    if (digest := state.controller.digest({})) != state.controller_digest:
-        state.controller_digest = digest
-        _drop_reports(state)
 
 
-def _move_to(
+def _plant_change(state: AgentState, runtime: Runtime, factory: EnvFactory, plays: bool) -> str | None:
+    """Return how the given environment differs from the one that was judged, if it may.
+
+    A certificate's episodes decide that. Without one to play, only the same id or factory counts as the same.
+    """
+    assert state.returned is not None
+    recipe, certificate, policy = factory.recipe(), state.returned.certificate, state.returned.policy
+    if recipe and state.recipe and not env_spec.same_environment(state.recipe, recipe):
+        return f"the environment is now {env_spec.describe(recipe['id'], recipe['kwargs'])}"
+    looks_the_same = bool(recipe and state.recipe) or has_same_factory(state, factory)
+    if looks_the_same and factory.native:
+        return None
+    has_code = state.constraints.keys() >= state.stored_constraints.keys() and (
+        state.controller is not None or state.controller_digest is None
+    )
+    if (
+        certificate is None
+        or certificate.doubts
+        or certificate.provenance["independent"]
+        or not (plays and has_code)
+    ):
+        if looks_the_same:
+            return None
+        is_known = state.env_digest and env_digest(factory)
+        return "the environment's source or its arguments have changed" if is_known else _UNKNOWN_PLANT
+    least, steps = _SAMPLE
+    episodes = max(least, int(steps / certificate.mean_length)) if looks_the_same else certificate.episodes
+    sampler = Sampler(factory, runtime.state_problem(factory, None, state.constraints))
+    evaluated = EvaluatedPolicy(policy, certificate.deterministic, state.action_masks)
+    difference = plays_the_same(sampler, evaluated, certificate, episodes)
+    return difference and f"the environment plays otherwise: {difference}"
+
+
+def _limit_to_take(
     state: AgentState, factory: EnvFactory, cost_limit: CostLimit, takes_env_limit: bool
 ) -> CostLimit:
-    """Take the given environment for the stored one. Return the ``cost_limit`` to go on with."""
-    state.check_spaces(factory.observation_space, factory.action_space)
-    old_limit, new_limit = state.env_limit, safe_envs.get_cost_limit(factory.env)
-    recipe, digest = factory.recipe(), factory.code_digest()
-    # Nothing shows that an object is the simulator that was judged, so it counts as another one.
-    has_same_id = recipe is not None and env_spec.same_environment(state.recipe, recipe)
-    is_same = has_same_id or (digest is not None and digest == state.env_digest)
-    if not is_same or old_limit not in (new_limit, migrations.UNKNOWN):
-        _drop_reports(state)
-    state.recipe = recipe
-    state.env_digest = digest
-    state.env_limit = new_limit
-    if cost_limit is not FROM_ENV or has_same_id:
+    """Return the ``cost_limit`` with which the agent goes on in the given environment."""
+    old_limit, new_limit, recipe = state.env_limit, safe_envs.get_cost_limit(factory.env), factory.recipe()
+    if cost_limit is not FROM_ENV or (recipe is not None and env_spec.same_environment(state.recipe, recipe)):
         return cost_limit
 
     # An agent that had its environment's limit gets the new environment's. Any other keeps its own.
@@ -130,11 +177,11 @@ def _bounded_quantities(constraints: Encoded) -> list[tuple[object, ...]]:
 
 def _change_limits(
     state: AgentState, cost_limit: CostLimit, constraints: Mapping[str, AnyConstraint | None]
-) -> None:
-    """Have each given limit replace the stored one of its name. None removes it."""
+) -> bool:
+    """Have each given limit replace the stored one of its name, or None remove it. Return if any changed."""
     check_constraints(constraints, removable=True)
     if cost_limit is FROM_ENV and not constraints:
-        return
+        return False
     old = state.stored_constraints
     plain = _plain_limits(old)
     if twice := named_in(cost_limit) & (constraints.keys() | (old.keys() - plain.keys())):
@@ -142,7 +189,9 @@ def _change_limits(
     given: dict[str, AnyConstraint | None] = dict.fromkeys(plain)
     for name, limit in change_limits(plain, cost_limit, [name for name in plain if name != "cost"]).items():
         given[name] = Mean(limit, of=name, range=old[name]["range"] if name in plain else None)
-    given |= constraints
+    for name, each in constraints.items():
+        means_its_name = each and isinstance(each.of, Unstated) and old.get(name, {}).get("of") == name
+        given[name] = replace(each, of=name) if each and means_its_name else each
 
     new = dict(old)
     for name, constraint in given.items():
@@ -152,12 +201,6 @@ def _change_limits(
             new[name] = json.loads(json.dumps(constraint_kinds.encode(constraint)))
     state.stored_constraints = new
     state.constraints = whole_constraints(new, given)
-    digests = function_digests(state.constraints)
-    has_other_function = any(
-        state.function_digests.get(name, digest) != digest for name, digest in digests.items()
-    )
-    state.function_digests |= digests
-    if new != old or has_other_function:
-        _drop_reports(state)
     if _bounded_quantities(new) != _bounded_quantities(old):
         state.learner = state.run = None
+    return new != old

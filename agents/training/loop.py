@@ -15,12 +15,14 @@ from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.training.budget import Budget
 from agents.training.candidates import Candidate
 from agents.training.certification import Certifier, evaluated, try_out
+from agents.training.conditions import CertificateDroppedWarning
 from agents.training.outcome import infeasible_message, outcome, uncertified_message
 from agents.training.reporter import Reporter
 from agents.training.runtime import Runtime
 from agents.training.selection import Selection, Terms
 from agents.training.split import Split
 from agents.training.state import AgentState
+from agents.training.user_code import code_change
 
 _SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
 """The progress at which snapshots are taken. They crowd towards the end, where the good policies are."""
@@ -117,7 +119,9 @@ class Training:
         self._learner.sampler.release()
         if self._selection is not None and not self._selection.plays_the_same():
             warnings.warn(
-                "The plant has changed since the run stopped, so selection starts anew.", stacklevel=4
+                "The plant has changed since the run stopped, so selection starts anew.",
+                CertificateDroppedWarning,
+                stacklevel=4,
             )
             self._selection = None
         selection = self._select(reporter)
@@ -221,7 +225,9 @@ class Training:
             )
             stands &= result.constraints.keys() == problem.constraints.keys()
             if stands and (reason := self._difference(earlier)):
-                warnings.warn(f"The earlier certificate is dropped: {reason}.", stacklevel=6)
+                warnings.warn(
+                    f"The earlier certificate is dropped: {reason}.", CertificateDroppedWarning, stacklevel=6
+                )
                 stands = False
         else:  # It has beaten the controller once, and need not do so again.
             stands = certifier is None and problem.has_controller and bool(earlier.validation)
@@ -233,6 +239,8 @@ class Training:
     def _difference(self, earlier: Candidate) -> str | None:
         """Play the earlier certificate's episodes again, and return how they differ, if they do."""
         assert earlier.certificate is not None
+        if change := code_change(self._state):
+            return change
         policy = evaluated(earlier.policy, self._sampler.problem)
         with suppress(OutOfStepsError), self.budget.stopping_at(self.budget.amount):
             return plays_the_same(self._sampler, policy, earlier.certificate, self._split.replays)

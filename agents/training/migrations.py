@@ -10,6 +10,8 @@ from agents.training.certification import limits_key
 
 Stored = dict[str, Any]
 
+OLD_HASH = "old:"
+"""Marks a hash of the user's code that :mod:`agents.evaluation.old_hashes` computes."""
 UNKNOWN = "unknown"
 """Stands for the environment's own limit in a file that does not hold it."""
 
@@ -95,6 +97,10 @@ def _from_version_3(stored: Stored) -> None:
     stored["run"] = stored["run"] and _run_from_version_3(stored["run"])
     if "warmup" in stored["settings"]:
         stored["settings"]["ease_in"] = stored["settings"].pop("warmup")
+    for key in ("env_sha256", "controller_sha256"):
+        stored[key] = stored[key] and OLD_HASH + stored[key]
+    stored["function_sha256"] = {name: OLD_HASH + each for name, each in stored["function_sha256"].items()}
+    stored["recording"] = None
 
 
 _STEPS = {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}

@@ -23,6 +23,7 @@ from agents.simulators.envs import EnvFactory
 from agents.simulators.parallel import Pool
 from agents.training.acting import check_has_controller
 from agents.training.state import AgentState
+from agents.training.user_code import env_digest
 
 MakeLearner = Callable[[Sampler, np.random.Generator], Learner]
 
@@ -88,7 +89,7 @@ class Runtime:
         state.constraints = dict(problem.constraints)
         state.cost_gamma = problem.cost_gamma
         state.recipe = factory.recipe()
-        state.env_digest = factory.code_digest()
+        state.env_digest = env_digest(factory)
         state.env_limit = safe_envs.get_cost_limit(factory.env)
         if controller is not None and factory.is_vector:
             raise ValueError("controller= needs single environments. Pass an id, a factory or an object.")

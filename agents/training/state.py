@@ -32,6 +32,9 @@ class AgentState:
         controller, constraints: The user's code among these is in no file, and is given back on loading.
         stored_constraints: After loading, every constraint, including those that still lack their function.
         recipe, env_limit: The environment's id and arguments, if it has any, and the limit that it declared.
+        env_digest, controller_digest, function_digests: Hashes of the text of the user's code.
+        recording: A few episodes with the controller's actions; see :mod:`agents.training.user_code`.
+        change: How the user's code or plant was found to differ from the file's. It is not saved.
         returned: The policy that ``learn`` returned, with its reports. None while the learner's own acts.
         path: The policies that the last training left to choose from, as deployed, from cautious to bold.
         error_left: For each set of limits, the share of the error budget that certificates have not spent.
@@ -59,6 +62,8 @@ class AgentState:
     env_digest: str | None = None
     controller_digest: str | None = None
     function_digests: dict[str, str] = field(default_factory=dict)
+    recording: dict[str, Any] | None = None
+    change: str | None = None
     returned: Candidate | None = None
     path: list[Policy] = field(default_factory=list)
     error_left: dict[str, float] = field(default_factory=dict)
@@ -122,6 +127,7 @@ class AgentState:
             "action_masks": self.action_masks,
             "controller_sha256": self.controller_digest,
             "function_sha256": self.function_digests,
+            "recording": self.recording,
             "correction": self.correction,
             **self.returned.state(),
             "path": list(map(encode_policy, self.path)),
@@ -167,6 +173,7 @@ class AgentState:
             env_digest=stored["env_sha256"],
             controller_digest=stored["controller_sha256"],
             function_digests=dict(stored["function_sha256"]),
+            recording=stored["recording"],
             returned=returned,
             path=[decode_policy(each, observation_space, action_space) for each in stored["path"]],
             error_left={key: checks.number("error_left", x, at_least=0, at_most=1) for key, x in shares},

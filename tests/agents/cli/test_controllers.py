@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from agents import PPOLagrangian, load
-from agents.cli.common import parse_bounds
+from agents.cli.common import parse_bounds, parse_pairs
 
 PLANT = """
 import gymnasium as gym
@@ -138,6 +138,13 @@ def test_bad_input_is_refused_before_anything_is_written(cli, options, words):
     agent, _, rest = options.partition(" ")
     assert words in cli(f"train {agent} heater:Heater {rest} --timesteps 4000 --out run", 2)
     assert not Path("run").exists()
+
+
+def test_a_date_is_text_in_training_as_it_is_in_the_runs_files():
+    assert parse_pairs(["day=2024-03-01", "days=[2024-03-01]"]) == {
+        "day": "2024-03-01",
+        "days": ["2024-03-01"],
+    }
 
 
 def test_bounds_read_as_people_type_them():

@@ -4,7 +4,18 @@ import warnings
 import numpy as np
 import pytest
 
-from agents import CCE, VPG, Chance, CVaR, Mean, certify, evaluate, load, verify
+from agents import (
+    CCE,
+    VPG,
+    CertificateDroppedWarning,
+    Chance,
+    CVaR,
+    Mean,
+    certify,
+    evaluate,
+    load,
+    verify,
+)
 from tests.agents.evaluation.plants import OwnGenerator, Plant, Throttle, Unseeded, idle
 from tests.toys import Constant, Walk, dials, fingerprint
 
@@ -149,7 +160,7 @@ def test_a_changed_certificate_fails(tmp_path, certified, forge):
     assert not verify(path, certified)
 
 
-def test_another_sample_verifies_if_sampling_explains_it_and_only_then(tmp_path):
+def test_another_sample_verifies_only_if_it_certifies_by_itself(tmp_path):
     path, constraints = (
         tmp_path / "certificate.json",
         {"paid": Mean(0.5, of=lambda t: t.costs[0], range=(0, 1))},
@@ -158,7 +169,9 @@ def test_another_sample_verifies_if_sampling_explains_it_and_only_then(tmp_path)
     evaluate(idle, plant, 500, constraints=constraints, independent=True).save(path)
     assert "independent=True" in str(verify(path, idle, plant, constraints=constraints)).splitlines()[0]
     assert verify(path, idle, plant, constraints=constraints)
-    assert "more than sampling" in str(verify(path, idle, Plant(risk=0.3), constraints=constraints))
+    assert "played again, it is not certified" in str(
+        verify(path, idle, Plant(risk=0.3), constraints=constraints)
+    )
     assert not verify(path, lambda observation: 1, Plant(risk=0.05), constraints=constraints)
     for arguments, words in (({}, "Give it back"), ({"constraints": constraints}, "env=")):
         with pytest.raises(ValueError, match=words):
@@ -191,7 +204,8 @@ def test_a_certificate_carries_over_to_an_export_only_without_noise(tmp_path, de
 )
 def test_an_agent_goes_on_under_other_terms_without_its_certificate(tmp_path, certified, given, limits):
     certified.save(tmp_path / "agent.npz")
-    load(tmp_path, **given).save(tmp_path / "agent.npz")
+    with pytest.warns(CertificateDroppedWarning, match="is dropped, as"):
+        load(tmp_path, **given).save(tmp_path / "agent.npz")
     agent = load(tmp_path)
     assert (agent.certificate, agent.validation, agent.env_kwargs["hole_cost"]) == (None, None, 0.5)
     assert fingerprint(agent)[0] == fingerprint(certified)[0]

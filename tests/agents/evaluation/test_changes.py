@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 
-from agents import CCE, Mean, PPOLagrangian, certify, load, verify
-from agents.base.fingerprint import code_digest
+from agents import CCE, CertificateDroppedWarning, Mean, PPOLagrangian, certify, load, verify
+from agents.base.code_text import text_digest
 from tests.agents.evaluation.plants import Plant
 from tests.agents.policies.test_controllers import LIMITS, Heater, Pusher, Ramp, pusher
+from tests.fixtures.v3.plant.heater import PI
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.ControllerKeptWarning")
 
@@ -23,6 +24,10 @@ WAYS_TO_A_GAIN = {
     "submodule": "import site_code.config\ndef law(x):\n    return site_code.config.K\n",
     "late import": "def law(x):\n    from site_code.config import K\n    return K\n",
     "default": "from site_code import config\ndef law(x, settings=config):\n    return settings.K\n",
+    "class attribute": "class law:\n    K = GAIN\n    def __call__(self, x):\n        return self.K\n",
+    "instance": "class Law:\n    def __call__(self, x):\n        return self.k\nlaw = Law()\nlaw.k = GAIN\n",
+    "closure": "def make(k):\n    return lambda x: k[0]\nlaw = make((GAIN, 0))\n",
+    "second lambda": "other, law = lambda x: 0, lambda x: GAIN\n",
     "cached helper": f"{_CACHED}def law(x):\n    return gain()\n",
 }
 
@@ -38,12 +43,92 @@ def test_a_hash_covers_a_gain_however_the_controller_reaches_it(way, tmp_path, m
         (tmp_path / "site_law.py").write_text(WAYS_TO_A_GAIN[way].replace("GAIN", str(gain)))
         importlib.invalidate_caches()
         try:
-            return code_digest(importlib.import_module("site_law").law)
+            return text_digest(importlib.import_module("site_law").law)
         finally:
             for name in ("site_law", "site_code", "site_code.config"):
                 sys.modules.pop(name, None)
 
     assert digest(1) == digest(1) != digest(2)
+
+
+WITH_STATE = """
+import os
+import numpy as np
+GAIN, FOLDER, table, log = np.sqrt(4.0), os.getcwd(), None, []
+
+class Law:
+    made = 0
+
+    def __init__(self):
+        Law.made += 1
+        self.state = 0
+
+    def __call__(self, x):
+        global table
+        table = 3 if table is None else table  # read on first use
+        log.append(FOLDER)
+        self.state += 1
+        return GAIN * table + self.state
+"""
+
+
+def test_state_comments_and_other_globals_are_no_part_of_a_text(tmp_path, monkeypatch):
+    def digests(source, folder):
+        (tmp_path / folder).mkdir()
+        monkeypatch.chdir(tmp_path / folder)
+        (path := tmp_path / folder / "law.py").write_text(source)
+        exec(compile(source, path, "exec"), names := {"__name__": "__main__"})
+        instance = names["Law"]()
+        before = text_digest(names["Law"]), text_digest(instance)
+        instance(0), names["Law"]()
+        names["state"] = 7
+        with np.printoptions(legacy="1.25"):
+            assert (text_digest(names["Law"]), text_digest(instance)) == before
+        return before
+
+    assert digests(WITH_STATE, "here") == digests("\n\n" + WITH_STATE.replace("read on", "made at"), "there")
+
+
+def test_a_text_has_one_hash_in_every_version_of_python():
+    assert text_digest(PI)[:16] == "787bb7e3278fa88a"
+
+
+class Site(Plant):
+    """Reads its risk when it is made, from where no text shows it."""
+
+    settings = {"risk": 0.0}  # noqa: RUF012
+
+    def __init__(self):
+        super().__init__(risk=self.settings["risk"])
+
+
+def test_a_plant_is_known_by_its_episodes_whether_it_is_a_class_or_an_object(tmp_path, monkeypatch):
+    CCE(Site, seed=0).learn(total_episodes=600, certify=0.95).save(tmp_path / "agent.npz")
+    for env in (Site, Site(), lambda: Plant(risk=0)):
+        assert load(tmp_path, env).certificate.certified
+    monkeypatch.setitem(Site.settings, "risk", 0.5)
+    for env in (Site, Site()):
+        with pytest.warns(CertificateDroppedWarning, match="value of 'cost' was 0, and is now 1"):
+            assert load(tmp_path, env).certificate is None
+
+
+def test_an_unfinished_run_knows_its_controller_by_its_actions_too(monkeypatch, tmp_path):
+    power = [2.0]
+    agent = pusher(0.0, monkeypatch, controller := lambda observation: np.float32(power))
+    agent.learn(1000, callback=lambda agent, row: agent.save(tmp_path / "agent.npz"))
+    assert load(tmp_path, Heater, controller=controller).state.change is None
+    power[0] = 3.0
+    assert "now gives [3.]" in load(tmp_path, Heater, controller=controller).state.change
+
+
+def test_a_controller_that_looks_into_its_simulator_keeps_its_certificate(monkeypatch, tmp_path):
+    plant = Heater()
+    agent = Pusher(
+        plant, controller=(law := lambda _: [plant.time]), correction=0.1, constraints=LIMITS, seed=0
+    )
+    agent.learn(3000, certify=0.95).save(tmp_path / "agent.npz")
+    plant.time = 1
+    assert load(tmp_path, plant, controller=law).certificate.certified
 
 
 def test_a_controller_that_is_changed_before_learning_is_saved_as_it_was_judged(monkeypatch, tmp_path):
@@ -57,7 +142,8 @@ def test_a_controller_that_is_changed_before_learning_is_saved_as_it_was_judged(
     agent.learn(3000, certify=0.95).save(tmp_path / "agent.npz")
     assert Pusher.load(tmp_path / "agent.npz", controller=controller).certificate.certified
     power[0] = 9.0
-    assert Pusher.load(tmp_path / "agent.npz", controller=controller).certificate is None
+    with pytest.warns(CertificateDroppedWarning, match=r"now gives \[9.\] at step 1 .* not \[2.\]"):
+        assert Pusher.load(tmp_path / "agent.npz", controller=controller).certificate is None
 
 
 def test_another_function_in_a_constraint_drops_the_certificate(tmp_path):
@@ -66,7 +152,8 @@ def test_another_function_in_a_constraint_drops_the_certificate(tmp_path):
 
     CCE(Plant, constraints=limits(1), seed=0).learn(6000, certify=0.95).save(tmp_path / "agent.npz")
     assert load(tmp_path / "agent.npz", constraints=limits(1)).certificate.certified
-    assert load(tmp_path / "agent.npz", constraints=limits(1000)).certificate is None
+    with pytest.warns(CertificateDroppedWarning, match="function in the constraint 'wear'"):
+        assert load(tmp_path / "agent.npz", constraints=limits(1000)).certificate is None
 
 
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")

@@ -7,7 +7,18 @@ from bisect import bisect_left
 import numpy as np
 import pytest
 
-from agents import CCE, Chance, ExportWarning, Mean, PPOLagrangian, certify, evaluate, load, verify
+from agents import (
+    CCE,
+    Chance,
+    Evaluation,
+    ExportWarning,
+    Mean,
+    PPOLagrangian,
+    certify,
+    evaluate,
+    load,
+    verify,
+)
 from agents.evaluation.sequences import ConfidenceSequence
 from tests.agents.evaluation.plants import Charged, Long, Plant, Throttle, idle
 from tests.toys import Constant, dials
@@ -44,6 +55,27 @@ def test_an_infeasible_validation_is_false():
     ]
 
 
+def test_on_another_plant_verify_is_a_new_test_at_the_files_level(tmp_path):
+    path, passed = tmp_path / "certificate.json", 0
+    for seed in range(40):
+        certify(idle, Plant(risk=0), seed=seed).save(path)
+        passed += verify(path, idle, Plant(risk=0.16)).passed
+    assert passed <= 2
+    certify(idle, Plant(risk=0, cost_limit=0.02), seed=0).save(path)
+    found = verify(path, idle, Plant(risk=0.006))
+    assert (found.passed, found.replay.certified) == (True, True)
+    assert found.replay.episodes > Evaluation.load(path).episodes
+    assert re.search(r"by a new test .* was 0, and is now 1", first_line(found))
+
+
+def test_a_result_is_read_back_whole(tmp_path):
+    for result in (certify(idle, Plant(0.3), seed=0), evaluate(Constant(0), "CartPole-v1", 1, seed=0)):
+        result.save(tmp_path / "result.json")
+        again = Evaluation.load(tmp_path / "result.json")
+        assert (str(again), again.episode_seeds.tolist()) == (str(result), result.episode_seeds.tolist())
+        assert again.constraints == result.constraints
+
+
 class Rule:
     POWER = 0.0
 
@@ -56,7 +88,9 @@ def test_verify_fails_if_its_own_run_is_over_the_limit_or_a_class_attribute_has_
 ):
     path = tmp_path / "certificate.json"
     certify(idle, Plant(risk=0, cost_limit=0.01), seed=0).save(path)
-    assert "over its limit when played again" in str(verify(path, idle, Plant(risk=0.03, cost_limit=0.01)))
+    assert "played again, it is not certified: over the limit" in str(
+        verify(path, idle, Plant(risk=0.03, cost_limit=0.01))
+    )
     certify(Rule(), Throttle, seed=0).save(path)
     assert verify(path, Rule(), Throttle)
     monkeypatch.setattr(Rule, "POWER", 1e-9)
@@ -66,10 +100,8 @@ def test_verify_fails_if_its_own_run_is_over_the_limit_or_a_class_attribute_has_
 def test_the_agents_limits_and_the_environments_both_count():
     strict = CCE(Plant(), cost_limit=0.01, constraints={"any": Chance(0, 0.02)})
     result = evaluate(strict, Plant(risk=0.5), 99, seed=0)
-    assert ({name: c.limit for name, c in result.constraints.items()}, result.caveats) == (
-        {"cost": 0.01, "any": 0.02},
-        (),
-    )
+    assert {name: c.limit for name, c in result.constraints.items()} == {"cost": 0.01, "any": 0.02}
+    assert "replaced" not in result.verdict
     assert evaluate(CCE(Plant(), cost_limit=0.9), Plant(), 9).constraints["cost"].limit == 0.1
     result = evaluate(strict, Plant(), 9, cost_limit=0.05, constraints={"any": None})
     assert {name: c.limit for name, c in result.constraints.items()} == {"cost": 0.05}

@@ -15,9 +15,18 @@ from agents import Mean, evaluate
 from agents.base.seeds import evaluation_seeds, preserved_globals, seed_globals
 
 HARMLESS = ["shared buffer", "reused info", "clips in place", "shared state", "array reward"]
-HARMLESS += ["numpy's generator", "python's generator", "seeds numpy"]
+HARMLESS += [
+    "numpy's generator",
+    "python's generator",
+    "seeds numpy",
+    "seeds its own",
+    "counts instances",
+    "sums a repeat",
+]
 HARMFUL = ["wear", "recorded days", "shared cursor", "seeded generator", "own entropy", "drawn when built"]
+HIDDEN = ["rewinds", "skips cost"]  # No replay differs.
 HARMLESS_CONTROLLERS = ["function", "class", "reset", "dither", "samples", "reused action", "scales in place"]
+HARMLESS_CONTROLLERS += ["unsaturated"]
 HARMFUL_CONTROLLERS = ["carries over", "state on the class", "own generator"]
 EPISODES = 24
 LIMITS = {"peak": Mean(90, of=lambda t: max(info["zones"][0] for info in t.infos), range=(-10, 100))}
@@ -26,10 +35,13 @@ LIMITS = {"peak": Mean(90, of=lambda t: max(info["zones"][0] for info in t.infos
 class Quirky(gym.Env):
     observation_space = gym.spaces.Box(-99, 99, (1,))
     action_space = gym.spaces.Box(-9, 9, (1,))
+    made = page = 0
     buffer, engine, cursor = np.zeros(1, np.float32), {}, count()
 
     def __init__(self, quirks):
         self.quirks = quirks
+        Quirky.made += "counts instances" in quirks
+        self.own = np.random.default_rng(0)
         self.state = self.engine if "shared state" in quirks else {}
         self.zones, self.wear, self.day = np.zeros(2), 0.0, 0
         self.rng = np.random.default_rng(0 if "seeded generator" in quirks else None)
@@ -44,6 +56,7 @@ class Quirky(gym.Env):
             "python's generator": random.random,
             "seeded generator": self.rng.random,
             "own entropy": self.rng.random,
+            "seeds its own": self.own.random,
         }
         return self.np_random.random() + sum(draw() for name, draw in sources.items() if name in self.quirks)
 
@@ -56,9 +69,12 @@ class Quirky(gym.Env):
         super().reset(seed=seed)
         if "seeds numpy" in self.quirks and seed is not None:
             np.random.seed(seed % 2**32)  # noqa: NPY002
+        if "seeds its own" in self.quirks and seed is not None:
+            self.own = np.random.default_rng(seed + 1)
         self.day += "recorded days" in self.quirks
+        self.page = self.page + 5 if "rewinds" in self.quirks and seed is None else 0
         day = self.day + (next(self.cursor) % 1009 if "shared cursor" in self.quirks else 0)
-        self.state.update(level=self.noise() + np.sin(day) + self.offset, time=0)
+        self.state.update(level=self.noise() + np.sin(day) + self.offset + min(self.page, 20), time=0)
         return self.observe(), {}
 
     def step(self, action):
@@ -71,6 +87,22 @@ class Quirky(gym.Env):
         reward = np.full(1, zones[0]) if "array reward" in self.quirks else zones[0]
         info = {"cost": abs(zones[0]) + self.wear, "zones": zones}
         return self.observe(), reward, False, self.state["time"] >= 4, info
+
+
+class Twice(gym.Wrapper):
+    def __init__(self, env, sums):
+        super().__init__(env)
+        self.sums = sums
+
+    def step(self, action):
+        first = self.env.step(action.copy())[-1]["cost"]
+        *rest, info = self.env.step(action)
+        return *rest, info | {"cost": info["cost"] + self.sums * first}
+
+
+def quirky(quirks):
+    env = Quirky(quirks)
+    return Twice(env, "skips cost" not in quirks) if quirks & {"sums a repeat", "skips cost"} else env
 
 
 class PI:
@@ -97,27 +129,32 @@ class PI:
         draws["samples"] = lambda: Quirky.action_space.sample()[0] / 9
         action = self.action if self.kind == "reused action" else np.zeros(1, np.float32)
         action[0] = self.integral - 0.2 * observation[0] + 0.1 * draws.get(self.kind, int)()
-        return action
+        return 100 * action if self.kind == "unsaturated" else action
 
 
 def plain_loop(quirks, kind):
     """Return each episode's reward, cost and peak, with a new simulator and a new controller each time."""
     totals = []
     for seed in evaluation_seeds([0, 1], EPISODES, wide=True).tolist():
-        env, controller, steps, over = Quirky(quirks), PI(kind), [], False
+        env, controller, steps, over = (
+            quirky(quirks - {"skips cost"} | ({"sums a repeat"} if "skips cost" in quirks else set())),
+            PI(kind),
+            [],
+            False,
+        )
         seed_globals(seed, env.action_space)
         observation, _ = env.reset(seed=seed)
         while not over:
-            observation, reward, _, over, info = env.step(controller(observation))
+            observation, reward, _, over, info = env.step(np.clip(controller(observation), -9, 9))
             steps.append([np.sum(reward), info["cost"], info["zones"][0]])
         totals.append([*np.sum(steps, axis=0)[:2], np.max(steps, axis=0)[2]])
     return np.transpose(totals)
 
 
 def given_as(way, quirks):
-    make = partial(Quirky, quirks)
+    make = partial(quirky, quirks)
     if way == "id":
-        gym.register("Quirky-v0", entry_point=Quirky, kwargs={"quirks": quirks}, disable_env_checker=True)
+        gym.register("Quirky-v0", entry_point=quirky, kwargs={"quirks": quirks}, disable_env_checker=True)
     return {
         "object": make,
         "factory": lambda: make,
@@ -137,8 +174,9 @@ def check(quirks, kind, way, workers=1):
         gym.registry.pop("Quirky-v0", None)
     if result.doubts:
         assert not result.certified
-        assert quirks & set(HARMFUL) or kind in HARMFUL_CONTROLLERS or way == "wrapped vector"
+        assert quirks & {*HARMFUL, *HIDDEN} or kind in HARMFUL_CONTROLLERS or way == "wrapped vector"
     elif not (way == "object" and "drawn when built" in quirks):  # which is then the simulator
+        assert "rewinds" not in quirks
         with preserved_globals(Quirky.action_space):
             expected = plain_loop(quirks, kind)
         found = [result.episode_rewards, result.episode_costs, result.episode_values["peak"]]
@@ -147,7 +185,9 @@ def check(quirks, kind, way, workers=1):
 
 
 harmless = st.frozensets(st.sampled_from(HARMLESS), max_size=4)
-any_quirks = st.builds(frozenset.union, harmless, st.frozensets(st.sampled_from(HARMFUL), max_size=2))
+any_quirks = st.builds(
+    frozenset.union, harmless, st.frozensets(st.sampled_from(HARMFUL + HIDDEN), max_size=2)
+)
 any_controller = st.sampled_from(HARMLESS_CONTROLLERS + HARMFUL_CONTROLLERS)
 SINGLE = ["object", "factory", "id"]
 
@@ -176,6 +216,13 @@ def test_the_same_holds_with_workers(quirks, kind, way, workers):
 def test_each_harmful_quirk_of_a_simulator_is_laid_at_its_door(quirk):
     (doubt,) = check(frozenset([quirk]), "function", "factory").doubts
     assert "the simulator differed first" in doubt
+
+
+@pytest.mark.parametrize("way", [*SINGLE, "vector", "wrapped vector"])
+@pytest.mark.parametrize(("quirk", "words"), [("rewinds", "rewinding"), ("skips cost", "sum the cost")])
+def test_what_no_replay_shows_is_a_doubt_too(quirk, words, way):
+    (doubt,) = check(frozenset([quirk]), "function", way).doubts
+    assert words in doubt
 
 
 @pytest.mark.parametrize("kind", HARMFUL_CONTROLLERS)

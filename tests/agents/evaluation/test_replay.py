@@ -3,6 +3,7 @@
 import itertools
 import random
 import threading
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -10,13 +11,14 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
-from agents import CCE, Chance, InfeasibleWarning, Mean, PPOLagrangian, certify, evaluate
+from agents import CCE, Chance, InfeasibleWarning, Mean, PPOLagrangian, certify, evaluate, load
+from agents.policies.outside_actions import checked_action
 from agents.policies.table import TablePolicy
 from agents.simulators.envs import EnvFactory
 from agents.training.candidates import Candidate
 from safe_envs import CMDPWrapper
 from tests.agents.evaluation.plants import Charged, Long, OwnGenerator, Plant, Throttle, Unseeded, idle
-from tests.toys import Constant
+from tests.toys import Constant, dials
 
 LAKE = "CostlyFrozenLake-v0"
 
@@ -59,6 +61,56 @@ def test_recorded_days_are_no_sample(way, policy):
     assert ("pass just one" in result.verdict) == (way == "wrapped vector" and policy is not idle)
     result = certify(policy, WAYS[way](lambda: Recorded(rewinds=True)), seed=0)
     assert (result.outcome, "rewinding a record" in result.verdict) == ("undecided", True)
+
+
+class NoisyRecord(Plant):
+    """A seed rewinds its days, of which some after the twentieth fail. Noise hides which day it is."""
+
+    def __init__(self, shown):
+        super().__init__(cost_limit=0.01)
+        self.day, self.shown = -1, shown
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = 0 if seed is not None else self.day + 1
+        return np.float32([self.shown * self.day + self.np_random.normal()]), {}
+
+    def cost(self, action):
+        return float(self.day > 20 and self.day % 5 < 2 and not self.shown)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self.day > 0 and not self.shown) * self.np_random.random(), *rest
+
+
+@pytest.mark.parametrize("shown", [1, 0])
+def test_a_rewound_record_is_found_behind_noise(shown):
+    result = certify(idle, NoisyRecord(shown), seed=0)
+    assert (result.outcome, "rewinding a record" in result.verdict) == ("undecided", True)
+
+
+@pytest.mark.parametrize("unseeded", ["goes on", "entropy", "a fixed default"])
+def test_a_generator_of_its_own_is_no_rewound_record(unseeded):
+    class Seeding(OwnGenerator):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None or unseeded != "goes on":
+                self.rng = np.random.default_rng(seed if unseeded == "entropy" else seed or 0)
+            return np.float32([self.rng.normal()]), {}
+
+    assert all(certify(idle, Seeding(risk=0), seed=seed).certified for seed in range(10))
+
+
+def test_the_verdict_counts_distinct_episodes_where_they_repeat():
+    class Logged(Plant):
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.float32([self.np_random.integers(self.months)]), {}
+
+    for months in (1, 36):
+        result = judged(idle, with_attributes(Logged(risk=0), months=months), 600)
+        assert (result.certified, result.distinct_episodes) == (True, months)
+        assert f"only {months} of the 600 episodes were distinct" in str(result).splitlines()[0]
+    assert judged(idle, GlobalSeeding).verdict == "certified at 95% confidence"
 
 
 class Wearing(Plant):
@@ -161,7 +213,7 @@ CORRECT = {
 
 @pytest.mark.parametrize("name", CORRECT)
 def test_a_correct_environment_is_certified(name):
-    assert judged(idle, CORRECT[name]()).verdict == "certified at 95% confidence"
+    assert judged(idle, CORRECT[name]()).certified
 
 
 def test_instances_that_drew_their_own_parameters_are_no_sample_of_episodes():
@@ -253,8 +305,8 @@ def test_narrow_seeds_work_and_no_verdict_repeats_an_episode():
     agent = CCE(Legacy, cost_limit=None, seed=0).learn(total_episodes=2000)
     trained, seeds[:] = set(seeds), []
     assert judged(agent, Legacy, 500).certified
-    assert len(set(seeds)) == 500
-    assert max(trained) < min(seeds)
+    assert len(set(seeds) - {None}) == 500
+    assert max(trained) < min(set(seeds) - {None})
 
 
 # The environment is the one given
@@ -400,6 +452,29 @@ def test_a_cost_beneath_skipped_steps_is_refused(skip, limit):
     assert "put CMDPWrapper outside" in result.verdict
 
 
+class Surging(Long):
+    """Reports a cost by itself, rarely, and never in an even step."""
+
+    def step(self, action):
+        *rest, _ = super().step(action)
+        return *rest, {"cost": float(self.time % 2 and self.luck() < 0.02)}
+
+
+class Summing(gym.Wrapper):
+    def step(self, action):
+        first = self.env.step(action)[-1]["cost"]
+        *rest, info = self.env.step(action)
+        return *rest, {"cost": first + info["cost"]}
+
+
+def test_a_wrapper_of_the_users_must_sum_the_cost_of_the_steps_that_it_takes():
+    plant, limit = Surging(4), {"cost_range": (0, 2), "cost_limit": 0.5}
+    result = judged(idle, gym.Wrapper(Repeat(plant)), **limit)
+    assert (result.cost, result.outcome, "ActionRepeat" in result.verdict) == (0, "undecided", True)
+    assert "step" not in vars(plant)
+    assert judged(idle, Summing(plant), **limit).certified
+
+
 class Diverging(Plant):
     def step(self, action):
         return np.full(1, np.nan, np.float32), 0.0, True, False, {"cost": 0.0}
@@ -422,7 +497,59 @@ def test_a_constraint_named_cost_does_not_displace_the_limit_in_silence():
     assert result.verdict.endswith("the environment's limit of 0.1 on cost was replaced")
 
 
+def test_a_constraint_with_a_costs_name_is_on_that_cost(tmp_path):
+    env, limits = dials(right=9), {"left": Chance(0.5, 0.1), "all": Chance(50, 0.1)}
+    assert judged(Constant([0, 3]), env, constraints=limits).certified
+    stated = judged(Constant([0, 3]), env, constraints={"left": Chance(0.5, 0.1, of="cost")})
+    assert (stated.outcome, "is on the plain cost" in stated.verdict) == ("violated", True)
+    CCE(env, constraints=limits).save(tmp_path / "agent.npz")
+    assert load(tmp_path, constraints=limits).constraints["left"].of == "left"
+
+
+def test_float32_costs_may_reach_the_top_of_their_range():
+    env = CMDPWrapper(Long(10), lambda t: np.float32(0.1), cost_limit=2, cost_range=(0, 1))
+    assert judged(idle, env, 20).cost > 1
+
+
+# What is judged is what the spaces allow
+
+
+@pytest.mark.parametrize("policy", [lambda _: [6.0], lambda _: np.float64([6]), Constant([6.0])])
+def test_a_real_action_is_clipped_and_the_verdict_says_so(policy):
+    result = judged(policy, Throttle(risk=0), 40)
+    assert (result.reward, result.clipped_steps, result.certified) == (1, 40, True)
+    assert "100% of the actions were clipped to their space, so deployed code must clip too" in result.verdict
+    assert judged(lambda _: [1 + 1e-9], Throttle(risk=0), 40).clipped_steps == 0
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_training_and_predict_clip_too():
+    agent = CCE(Throttle(risk=0), controller=lambda _, gain=3.0: [gain], parameters={"gain": (2, 9)}, seed=0)
+    assert agent.learn(total_episodes=400).history[-1]["reward"] == agent.predict(np.zeros(1))[0][0] == 1
+
+
+@pytest.mark.parametrize(
+    ("space", "inside", "outside"),
+    [
+        (gym.spaces.Discrete(2), 1, 7),
+        (gym.spaces.Discrete(2, start=1), np.int64(2), np.int64(0)),
+        (gym.spaces.MultiDiscrete([2, 3]), [1, 2], [2, 1]),
+        (gym.spaces.MultiBinary(2), [True, False], [256, 0]),
+    ],
+)
+def test_a_choice_outside_its_space_is_an_error(space, inside, outside):
+    assert space.contains(checked_action(space, inside))
+    with pytest.raises(ValueError, match="not one of the choices"):
+        checked_action(space, outside)
+
+
 # The words
+
+
+def test_a_rare_failure_is_not_rounded_to_none():
+    result = judged(idle, Plant(), 9)
+    rare = replace(result.constraints["cost"], share_over_limit=1 / 3000)
+    assert "0.0333% of episodes over" in str(replace(result, constraints={"cost": rare}))
 
 
 def test_training_says_that_it_could_not_tell_of_a_rare_event():
@@ -435,7 +562,8 @@ def test_training_says_that_it_could_not_tell_of_a_rare_event():
 def test_a_flawless_sample_that_is_too_small_names_the_least():
     options = {"cost_limit": None, "constraints": {"hot": Chance(0, 0.01)}}
     result = judged(idle, Charged(cost_limit=None), 200, **options)
-    assert (result.verdict, result.episodes_needed) == ("not certified: needs at least 299 episodes", 299)
+    assert result.verdict.startswith("not certified: needs at least 299 episodes;")
+    assert result.episodes_needed == 299
     assert [judged(idle, Charged(), n, **options).certified for n in (298, 299)] == [False, True]
 
 

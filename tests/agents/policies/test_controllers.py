@@ -8,7 +8,16 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from scipy import stats
 
-from agents import VPG, Chance, ControllerKeptWarning, PPOLagrangian, certify, load, verify
+from agents import (
+    VPG,
+    CertificateDroppedWarning,
+    Chance,
+    ControllerKeptWarning,
+    PPOLagrangian,
+    certify,
+    load,
+    verify,
+)
 from agents.learning.learner import Learner
 from agents.policies.controllers import Correction
 from agents.policies.network import NetworkPolicy
@@ -168,7 +177,9 @@ def test_the_controller_is_part_of_the_file_and_of_the_certificate(monkeypatch, 
     agent.certificate.save(tmp_path / "certificate.json")
     with pytest.raises(ValueError, match="controller="):
         load(tmp_path)
-    same, other = (load(tmp_path, controller=partial(Ramp, start=start)) for start in (2.0, 2.1))
+    same = load(tmp_path, controller=partial(Ramp, start=2.0))
+    with pytest.warns(CertificateDroppedWarning, match="controller's source has changed, or a number"):
+        other = load(tmp_path, controller=partial(Ramp, start=2.1))
     assert (episode(same), same.certificate, same.improvement) == (
         episode(agent),
         agent.certificate,

@@ -1,0 +1,102 @@
+"""Check the actions of a controller or an outside model, and clip real ones to their space."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem, le
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiBinary
+
+from agents.base import spaces
+
+_FEW = 16
+"""Up to so many numbers are compared faster by Python than by NumPy."""
+
+
+@dataclass
+class Clips:
+    """The number of actions that were clipped."""
+
+    count: int = 0
+
+
+_clips: ContextVar[Clips | None] = ContextVar("clips", default=None)
+
+
+@contextmanager
+def counting_clips() -> Iterator[Clips]:
+    """Count the actions that :func:`checked_action` clips by more than rounding, until the block ends."""
+    token = _clips.set(clips := Clips())
+    try:
+        yield clips
+    finally:
+        _clips.reset(token)
+
+
+def checked_action(space: Space, action: Any, rows: int | None = None) -> Any:
+    """Return an action, or a batch of ``rows``, in the form and within the bounds of the space, or raise.
+
+    An array that is right as it is gets passed on as the very object, as the user's own loop would.
+    """
+    if rows is None and _is_plainly_right(space, action):
+        return action
+    outside = np.zeros(rows or 1, dtype=bool)
+    try:
+        parts = [
+            _checked_array(leaf, reduce(getitem, path, action), rows, outside)
+            for path, leaf in spaces.leaves(space)
+        ]
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"The policy returned {action!r}, which is no action in {space}: {error}."
+        ) from error
+    if (clips := _clips.get()) is not None:
+        clips.count += int(outside.sum())
+    return spaces.assemble(space, iter(parts))
+
+
+def _is_plainly_right(space: Any, action: Any) -> bool:
+    if type(space) is Discrete:
+        return type(action) is int and 0 <= action - int(space.start) < int(space.n)
+    if type(space) is not Box or type(action) is not np.ndarray or action.shape != space.shape:
+        return False
+    if action.ndim != 1 or len(action) > _FEW or action.dtype.kind != space.dtype.kind:
+        return False
+    values = action.tolist()
+    is_inside = all(map(le, space.low.tolist(), values)) and all(map(le, values, space.high.tolist()))
+    return is_inside and math.isfinite(sum(values))
+
+
+def _checked_array(space: Any, action: Any, rows: int | None, outside: np.ndarray) -> Any:
+    """Return one leaf of an action, and mark in ``outside`` the rows that were clipped."""
+    shape = space.shape if rows is None else (rows, *space.shape)
+    array = np.asarray(action)
+    if array.dtype.kind not in "biuf" or array.size != math.prod(shape):
+        raise ValueError(f"it must be numbers of shape {shape}")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise ValueError("it holds NaN or an infinity")
+    is_as_given = array is action and array.dtype.kind == space.dtype.kind
+    dtype = array.dtype if is_as_given else space.dtype
+    if array.shape != shape:
+        array = array.reshape(shape)
+    if dtype.kind != "f" and array.dtype.kind == "f" and (array % 1).any():
+        raise ValueError("it must be whole numbers")
+    if isinstance(space, Box):
+        inside = np.minimum(np.maximum(array, space.low), space.high)
+        if (inside != array).any():
+            outside |= (np.abs(array - inside) > 1e-6 * np.abs(inside)).reshape(len(outside), -1).any(axis=1)
+            array = np.asarray(inside)
+    else:
+        start, size = (
+            (0, 2) if isinstance(space, MultiBinary) else (space.start, getattr(space, "nvec", None))
+        )
+        if ((array < start) | (array >= start + (space.n if size is None else size))).any():
+            raise ValueError("it is not one of the choices")
+    array = array.astype(dtype, copy=False)
+    return array[()] if isinstance(space, Discrete) and rows is None else array
