@@ -7,12 +7,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from agents.base import page
 from agents.base.files import PathLike, check_replaceable, replacing, writable_folder
-from agents.benchmark import experiments, figures, page, tables
+from agents.base.style import save, styled
+from agents.benchmark import experiments, figures, tables
 from agents.benchmark.curves import EPISODES_PER_ITERATION, WINDOW_SHARE
 from agents.benchmark.folder import MANIFEST, BenchmarkFolder, Manifest, Record
 from agents.benchmark.specs import Table, slug
-from agents.benchmark.style import save, styled
 from agents.benchmark.summary import SummaryRow, labels, summarise
 
 _FILES = ("report.html", "table.md", "table.tex")

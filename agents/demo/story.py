@@ -9,10 +9,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from agents.benchmark import figures, page
+from agents.base import page
+from agents.base.style import save, styled
+from agents.benchmark import figures
 from agents.benchmark.curves import Curve
 from agents.benchmark.specs import Table, Task
-from agents.benchmark.style import save, styled
 from agents.benchmark.suite import read_suite
 from agents.cce import CCE
 from agents.demo import paths, plant

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from agents.base.style import styled
 from agents.benchmark.figures import Optimum, SeedResult, frontier, learning_curves
-from agents.benchmark.style import styled
 
 RUN = {"timesteps": [10, 100], "reward": [0, 1], "cost": [1, 0]}
 
