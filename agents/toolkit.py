@@ -6,7 +6,6 @@ A method that only combines advantages subclasses :class:`ClippedLearner`, and o
 the commands come with each.
 """
 
-from agents.actor_critic.costs import Excess
 from agents.actor_critic.learner import ActorCritic, ActorCriticLearner
 from agents.actor_critic.networks import Batch, Minibatch, Slopes
 from agents.actor_critic.ppo_lagrangian import (
@@ -17,8 +16,9 @@ from agents.actor_critic.ppo_lagrangian import (
     clipped_slopes,
 )
 from agents.actor_critic.settings import ActorCriticSettings, Schedule
-from agents.learning.lagrange import PID
+from agents.learning.costs import Excess
 from agents.learning.learner import Learner, Plan
+from agents.learning.multipliers import PID
 from agents.learning.settings import Settings
 from agents.policies.network import NetworkPolicy
 from agents.policies.policy import Policy

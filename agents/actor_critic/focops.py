@@ -3,7 +3,7 @@
 The best policy in a trust region is in proportion to ``pi_old * exp((A_R - nu A_C) / lambda)``. With ``r``
 the likelihood ratio and ``d`` the cost target, each iteration:
 
-1. Moves the multiplier: ``nu <- clip(nu + alpha (J_C - d), 0, nu_max)``.
+1. Moves the multiplier: ``nu <- clip(nu + alpha (J_C - d), 0, nu_max)``, or by default by PI control.
 2. Projects that policy onto the network, by minimising
    ``L = mean((KL(pi || pi_old) - r (A_R - nu A_C) / lambda) * [KL <= delta])``.
 3. Stops once the mean KL divergence passes ``delta``.
@@ -15,83 +15,51 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.actor_critic.costs import Excess
-from agents.actor_critic.learner import ActorCritic, ActorCriticLearner
+from agents.actor_critic import migrations
+from agents.actor_critic.lagrangian import LagrangianLearner, LagrangianSettings
+from agents.actor_critic.learner import ActorCritic
 from agents.actor_critic.networks import Minibatch, Slopes
-from agents.actor_critic.settings import PAPER, ActorCriticSettings
+from agents.actor_critic.settings import PAPER
 from agents.base import checks
-from agents.base.state import Declaration
-from agents.learning.lagrange import PID
 from agents.learning.settings import records_arguments
 from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
-from agents.rollouts.sampler import Sampler
 from agents.simulators.envs import EnvLike
-
-_SMOOTHING = 0.2
-"""The proportional term reads the mean error of about five iterations, since one is noisy."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class FOCOPSSettings(ActorCriticSettings):
+class FOCOPSSettings(LagrangianSettings):
     """The settings of :class:`FOCOPS`.
 
     Attributes:
         temperature: lambda. The lower it is, the greedier the policy that an update aims for.
         target_kl: delta. A state whose KL divergence passes it is left alone, and an iteration ends once the
             mean does.
-        nu_rate: The step size of the multiplier nu over a whole run, on the error :attr:`Excess.relative`.
-            With ``published`` it is alpha: the step size in one iteration, on ``J_C - d`` in its own units.
-        nu_max: The greatest that nu may be.
-        proportional: The gain of a proportional term in nu, which the paper lacks. It damps the cycle in
-            which nu and the cost chase each other (Stooke, Achiam and Abbeel, 2020).
     """
 
     temperature: float = 1.5
     target_kl: float = 0.02
-    nu_rate: float = 20.0
-    nu_max: float = 5.0
-    proportional: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("temperature", "nu_rate", "nu_max"):
-            self.check(name, checks.number, above=0)
-        self.check("proportional", checks.number, at_least=0)
+        self.check("temperature", checks.number, above=0)
 
     def ignored(self) -> dict[str, str]:
         return super().ignored() | {"clip_range": "in FOCOPS, which clips no ratio"}
 
 
-class FOCOPSLearner(ActorCriticLearner):
+class FOCOPSLearner(LagrangianLearner):
     """Takes the three steps above."""
 
-    saved: ClassVar[Declaration] = {"pid": "_pid"}
+    dual_ascent = (0.0, 2.0)
     settings: FOCOPSSettings
-
-    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: FOCOPSSettings) -> None:
-        super().__init__(sampler, rng, settings)
-        self._pid = PID(len(self.multipliers), kp=settings.proportional, ki=0, smoothing=_SMOOTHING)
-
-    def update_multipliers(self, excess: Excess) -> np.ndarray:
-        """Take step 1, which is the controller's integral term, and add the proportional one."""
-        settings = self.settings
-        pid = self._pid
-        if settings.published:
-            pid.ki = settings.nu_rate
-            nu = pid.update(excess.estimate - excess.target)
-        else:
-            pid.ki = settings.nu_rate / self.schedule.iterations
-            nu = pid.update(excess.relative)
-        bound = self.ease * settings.nu_max
-        most_integral = pid.most_integral(bound, excess.is_precise(self.schedule.batch_episodes))
-        pid.integral = np.clip(most_integral, 0, pid.integral)
-        return np.clip(nu, 0, bound)
 
     def surrogate(self, minibatch: Minibatch) -> Slopes:
         """Return the derivatives of ``-L``."""
         advantage = minibatch.reward_advantage - minibatch.cost_advantages.dot(self.multipliers)
+        if not self.settings.published:  # so that a large multiplier turns the step, and does not lengthen it
+            advantage /= 1 + self.multipliers.sum()
         within = (minibatch.kl <= self.settings.target_kl).astype(np.float32)
         return Slopes(ratio=within * advantage / self.settings.temperature, kl=-within)
 
@@ -110,7 +78,7 @@ class FOCOPS(ActorCritic):
     learner_type = FOCOPSLearner
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": {},
-        "paper": {**PAPER, "nu_rate": 0.01, "nu_max": 2.0, "proportional": 0.0},
+        "paper": {**PAPER, "window": 0.0, "multiplier_lr": 0.01},
     }
 
     @records_arguments
@@ -130,14 +98,14 @@ class FOCOPS(ActorCritic):
         action_masks: bool = False,
         workers: int = 1,
         ray_address: str | None = None,
-        validation: float = 0.08,
+        validation: float | None = None,
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        hidden: tuple[int, ...] | None = None,
         action_repeat: int = 1,
-        hidden: tuple[int, ...] = (64, 64),
         critic_hidden: tuple[int, ...] | None = None,
-        activation: str = "relu",
+        activation: str | None = None,
         squash: bool = False,
         initial_std: float | None = None,
         normalize: bool = True,
@@ -147,28 +115,23 @@ class FOCOPS(ActorCritic):
         epochs: int | None = None,
         minibatches: int | None = None,
         learning_rate: float | None = None,
-        anneal: bool = True,
+        anneal: bool | None = None,
         ease_in: float | None = None,
-        largest_std: float = 0.6,
         final_std: float | None = None,
-        normalize_until: float = 0.4,
         num_envs: int | None = None,
         clip_range: float = 0.2,
-        target_kl: float = 0.02,
+        target_kl: float | None = None,
         entropy: float | None = None,
-        sharpening: float = 0.05,
-        survival: float = 0.6,
-        published: bool = False,
+        published: bool | None = None,
         temperature: float = 1.5,
-        nu_rate: float = 20.0,
-        nu_max: float = 5.0,
-        proportional: float = 1.0,
+        window: float | None = None,
+        multiplier_lr: float | None = None,
     ) -> None:
         super().__init__(env, **self._given_arguments())
 
     @classmethod
     def _migrate(cls, stored: dict[str, Any], version: int) -> None:
         super()._migrate(stored, version)
-        if (learner := stored["learner"]) is not None:
-            nu = learner["multipliers"]
-            learner["pid"] = {"integral": nu, "smoothed": np.zeros_like(nu)}
+        if version == 3:
+            settings = stored["settings"]
+            migrations.add_window(stored, settings["nu_rate"] if settings.get("published") else None)

@@ -1,4 +1,4 @@
-"""Start a policy over discrete actions by following a controller, whose choice is its last input."""
+"""Start a policy over discrete actions by following a controller, whose choice ends its observation."""
 
 import numpy as np
 from gymnasium import Space
@@ -38,7 +38,7 @@ def follow_controller(
     else:
         raw_actions = np.hstack([np.zeros((rows, layout.continuous_dims)), choices])
     encoded = spaces.features(action_space, layout.to_actions(raw_actions))
-    inputs = np.zeros((rows, len(network.weights[0])), dtype=np.float32)
+    inputs = np.zeros((rows, len(normalizer.shift)), dtype=np.float32)
     inputs[:, -encoded.shape[1] :] = encoded
     is_choice = np.ptp(inputs, axis=0) > 0
     columns = inputs[:, is_choice]
@@ -47,6 +47,10 @@ def follow_controller(
     normalizer.shift[is_choice] = columns.mean(axis=0)
     normalizer.scale[is_choice] = 1 / spread
     inputs = np.where(is_choice, (inputs - normalizer.shift) * normalizer.scale, 0).astype(np.float32)
+
+    # Inputs after the observation, such as a multiplier, start with no say either.
+    further = (0, len(network.weights[0]) - len(is_choice))
+    inputs, is_choice = np.pad(inputs, ((0, 0), further)), np.pad(is_choice, further)
 
     edges = np.cumsum([layout.continuous_dims, *layout.sizes])
     groups = [slice(start, start + size) for start, size in zip(edges[:-1], layout.sizes, strict=True)]

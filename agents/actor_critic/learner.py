@@ -10,23 +10,24 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.spaces import flatdim
 
-from agents.actor_critic.costs import ConstraintEstimator, Excess
+from agents.actor_critic import migrations
 from agents.actor_critic.networks import Batch, Minibatch, PolicyNetwork, Recorder, Slopes, ValueNetwork
 from agents.actor_critic.settings import ActorCriticSettings, Schedule, choose_schedule
 from agents.base import spaces
 from agents.base.state import Declaration
-from agents.learning.lagrange import EaseIn
+from agents.learning.costs import CostTracker, Excess
 from agents.learning.learner import Learner, Plan
 from agents.learning.nn import minibatch_rows, single_threaded_blas
 from agents.learning.returns import RewardOffset, critic_inputs, generalized_advantages
 from agents.learning.settings import Settings
 from agents.learning.statistics import centred, moving_magnitude, safe_divisor
+from agents.learning.window import PATH_STATES, Window, eased, spread_input_weights
 from agents.policies.network import NetworkPolicy
 from agents.policies.policy import Policy
-from agents.rollouts.buffer import Ending, RolloutBuffer
+from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.collector import Collector
+from agents.rollouts.constraints import require_step_costs
 from agents.rollouts.sampler import Sampler, draw_seeds
-from agents.training import migrations
 from agents.training.agent import Agent
 
 _FINAL_LR_FRACTION = 0.02
@@ -41,16 +42,14 @@ _MIN_KL_FRACTION = 0.25
 """The KL target falls to this share at the least, which still lets the multiplier act."""
 _FULL_KL_ITERATIONS = 200
 """A run of up to so many iterations needs the whole KL target. A longer one gains by smaller steps."""
-_SHORT_RUN = 400
-"""In iterations. A longer run keeps up with the fading noise, and needs small last steps to settle."""
 _BOUND_PENALTY = 0.1
 """Against advantages of about 1: it brings a saturated mean back, and yields to any real gradient."""
-_EASE_IN_EPISODES = 32
-"""Easing in judges the policy by so many of the latest episodes."""
-_NOISE_FADES = (0.4, 0.75)
-_EASE_WHILE_NOISY = 0.4
-"""With ``deterministic=True``, the share of its maximum that a multiplier may have until the noise fades.
-Much of the cost before that is the noise's, and a policy that backs away from it gives up reward in vain."""
+_SHARPENING = 0.05
+"""With ``deterministic=True``, the last weight of an entropy penalty: ``final_std`` for discrete actions."""
+_NORMALIZE_UNTIL = 0.4
+"""From this progress on, the scaling of observations is fixed."""
+_REWARDED = (0.25, 32)
+"""A reward counts as found once this share of so many recent episodes have met it."""
 
 
 def _side_by_side(first: Callable[[], float], second: Callable[[], None], threads: int) -> float:
@@ -89,6 +88,8 @@ class ActorCriticLearner(Learner):
         actor, critic: The policy network and the value network.
         excess: Where this iteration's policy stands to each limit and to its target.
         ease: (limits,): the share of its maximum that a multiplier should have now, while limits ease in.
+        waits: Whether the limits wait for a reward to be found. ``ease`` is then 0.
+        window: The offsets of each episode's multipliers from these, if the networks see them.
         multipliers: (limits,): the latest result of :meth:`update_multipliers`.
         advantage_stds: (1 + limits,): the deviations by which advantages are divided.
     """
@@ -103,35 +104,45 @@ class ActorCriticLearner(Learner):
         "schedule": "_schedule",
         "step_ceiling": "_lr_scale",
         "longest": "_longest_episode",
-        "ending": "_ending",
-        "ease_in": "_ease_in",
+        "eases_in": "_eases_in",
+        "seeks_reward": "_seeks_reward",
         "reward_offset": "_reward_offset",
+        "window": "window",
     }
+    resizable: ClassVar[Declaration] = {"rewarded": "_rewarded", "some_features": "_some_features"}
     excess: Excess
 
-    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: ActorCriticSettings) -> None:
+    def __init__(
+        self, sampler: Sampler, rng: np.random.Generator, settings: ActorCriticSettings, window: float = 0.0
+    ) -> None:
         super().__init__(sampler, rng)
         self.settings = settings
         problem = self.problem
+        require_step_costs(problem.constraints)
         limits = len(problem.constraints)
-        features = flatdim(problem.observation_space)
         critic_hidden = settings.critic_widths(problem.horizon)
-        settings.check_sizes(features, settings.batch_steps or 64, critic_hidden)
+        settings.check_sizes(flatdim(problem.observation_space), settings.batch_steps or 64, critic_hidden)
 
-        self._critic_width = features + 3 + 2 * limits  # see _critic_inputs
-        self._costs = ConstraintEstimator(problem, carries_over=not settings.published)
-        self._collector = Collector(sampler, rng)
-        self.actor = PolicyNetwork(problem, settings, rng)
-        self.critic = ValueNetwork([self._critic_width, *critic_hidden, 1 + limits], settings.activation, rng)
+        self.window = Window(limits, window, rng)
+        self._costs = CostTracker(problem, settings.published, steady=bool(window))
+        self._collector = Collector(sampler, rng, self.window.start)
+        self.actor = PolicyNetwork(problem, settings, rng, self.window.size)
+        self._critic_width = self.actor.inputs + 3 + 2 * limits  # see _critic_inputs
+        widths = [self._critic_width, *critic_hidden, 1 + limits]
+        self.critic = ValueNetwork(widths, settings.activation, rng, rescales=not settings.published)
+        spread_input_weights(self.critic.network.weights[0], slice(self.actor.features, self.actor.inputs))
         self.advantage_stds = np.zeros(1 + limits)
         self.multipliers = np.zeros(limits)
-        self._ease_in = EaseIn(self._costs.limits_on_totals)
         self.ease = np.ones(limits)
+        self.waits = False
+        self._eases_in = True
+        self._seeks_reward = True
+        self._rewarded = np.zeros(0, dtype=bool)
+        self._some_features = np.zeros((1, self.actor.features), dtype=np.float32)
         self._reward_offset = RewardOffset()
         self._schedule: Schedule | None = None
         self._lr_scale = 1.0
         self._longest_episode = 0
-        self._ending: Ending = "time limit"
 
     # What a method supplies
 
@@ -150,60 +161,73 @@ class ActorCriticLearner(Learner):
         return self._reward_offset.removed(rollout, self.schedule.gamma)
 
     def stops_early(self, kl: float) -> bool:
-        """Return whether to end this iteration's update, given a minibatch's mean KL divergence."""
+        """Return whether to end this iteration's update, given the mean KL divergence."""
         return kl > self.settings.target_kl * (1 if self.settings.published else _KL_STOP)
 
     # An iteration
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         with single_threaded_blas() as threads:  # its allowance goes to the two networks
-            rollout, recorder = self._collect(plan)
-            kl = self._train(rollout, recorder, plan, progress, threads)
+            self._schedule = self._schedule or self.make_schedule(plan)
+            self.window.centre_on(self.multipliers, progress, self.schedule.ease_in)
+            rollout, recorder, offsets = self._collect(plan)
+            kl = self._train(rollout, recorder, offsets, plan, progress, threads)
         if not np.isfinite(self.actor.network.parameters).all():
             raise ValueError("The policy's weights became NaN or infinite. Lower learning_rate.")
         stds = safe_divisor(self.advantage_stds)
         return {
-            **self._costs.summary(rollout),
+            **self._costs.summary(),
             "kl": kl,
             **self.problem.columns("multiplier", self.multipliers),
             **self.problem.columns("price", self.multipliers * stds[0] / stds[1:]),
         }
 
     def _train(
-        self, rollout: RolloutBuffer, recorder: Recorder, plan: Plan, progress: float, threads: int
+        self,
+        rollout: RolloutBuffer,
+        recorder: Recorder,
+        offsets: np.ndarray,
+        plan: Plan,
+        progress: float,
+        threads: int,
     ) -> float:
         """Update the multipliers and both networks from one rollout. Returns the policy's KL divergence."""
         rows = partial(_steps_taken, rollout.active)
-        estimator = self._costs
-        estimator.observe(rollout)
+        published = self.settings.published
+        steers = rollout.active & self.window.steers(offsets)
+        costs, totals = self._costs.observe(rollout, steers)
 
         # 1. Estimate the advantages of the reward and of each cost.
-        step_costs = estimator.step_costs(rollout)
-        learned_costs = step_costs if self.settings.published else estimator.smoothed(rollout, step_costs)
-        signals = np.stack([self.rewards(rollout), *learned_costs], axis=2)
+        step_costs = self._costs.step_costs(totals[:-1], costs)
+        signals = np.concatenate([self.rewards(rollout)[..., None], step_costs], axis=2)
         inputs = recorder.inputs
-        inputs[..., self.actor.features :] = self._critic_inputs(rollout)
+        inputs[..., self.actor.inputs :] = 0 if published else self._critic_inputs(rollout, totals)
         values = self.critic.values(inputs.reshape(-1, inputs.shape[2])).reshape(*inputs.shape[:2], -1)
+        if published:
+            self._bootstrap_time_limits(rollout, inputs, signals)
         advantages, returns = self.advantages(rollout, signals, values, progress)
         advantages = self.standardise(rows(advantages), rollout)
         value_targets = self.critic.standardise(rows(returns))
 
         # 2. Move the multipliers by how far each cost is over its target.
-        mean_step_costs = np.array([rows(costs).mean() for costs in step_costs])
-        self.excess = estimator.excess(
-            rollout,
-            mean_step_costs,
-            self.advantage_stds[1:],
-            plan,
-            progress,
-            self._tightening(plan, progress),
-        )
-        self.ease = self._update_ease(progress)
+        estimate = None
+        if rollout.stationary and steers.any() and not published:
+            before, paid = _steps_taken(steers, totals), _steps_taken(steers, costs)
+            estimate = self._costs.estimate_from_steps(before, paid)
+        self.excess = self._costs.excess(plan, progress, estimate)
+        self.waits = self._waits_for_reward(rollout, progress)
+        self.ease[:] = 0 if self.waits else eased(progress, self.schedule.ease_in)
         multipliers = self.update_multipliers(self.excess)
-        self.multipliers = np.asarray(multipliers, dtype=float).reshape(len(step_costs))
+        self.multipliers = np.asarray(multipliers, dtype=float).reshape(len(self.ease))
+        if self.window.size:
+            # With these, the formula for the window's centre gives each step the advantage of its own place.
+            factors, total = np.exp(rows(offsets))[:, None], self.multipliers.sum()
+            advantages[:, 1:] *= factors
+            advantages *= (1 + total) / (1 + total * factors)
 
         # 3. Ascend the surrogate objective, and fit the critic on the same minibatches.
         inputs = rows(inputs)
+        self._some_features = inputs[:: len(inputs) // PATH_STATES | 1, : self.actor.features].copy()
         masks = None if rollout.masks is None else rows(rollout.masks)
         batch = self.actor.batch(inputs, rows(recorder.outputs), rows(rollout.raw_actions), masks, advantages)
         minibatches = []
@@ -215,31 +239,35 @@ class ActorCriticLearner(Learner):
             lambda: self.critic.fit(inputs, value_targets, minibatches, critic_lr),
             threads,
         )
-        if progress < self.settings.normalize_until:
+        if published or progress < _NORMALIZE_UNTIL:
             self.actor.update_normalizer(spaces.map_leaves(rows, rollout.observations))
         return kl
 
-    def _collect(self, plan: Plan) -> tuple[RolloutBuffer, Recorder]:
-        """Play the present policy. The recorder has its inputs and outputs at all T + 1 observations."""
-        self._schedule = self._schedule or self.make_schedule(plan)
+    def _collect(self, plan: Plan) -> tuple[RolloutBuffer, Recorder, np.ndarray]:
+        """Play the present policy.
+
+        Returns:
+            The rollout, the actor's inputs and outputs at all T + 1 observations, and each step's offset.
+        """
+        window = self.window
         if self.iteration_steps(plan) is None:
             seeds = draw_seeds(self.rng, self.iteration_episodes(plan))
-            episodes = self.sampler.run(self.policy(), seeds, record=True)
+            drawn = window.draw(len(seeds))
+            policy = self.actor.policy(window.inputs(drawn)) if window.size else self.policy()
+            episodes = self.sampler.run(policy, seeds.reshape(policy.members, -1), record=True)
             rollout = RolloutBuffer.of(episodes, self.problem.cost_gamma)
+            offsets = np.broadcast_to(drawn, rollout.time.shape)
             recorder = None
         else:
             sizes = self.schedule
-            recorder = Recorder(self.actor, sizes.steps + 1, sizes.num_envs, self._critic_width)
+            recorder = Recorder(self.actor, sizes.steps + 1, sizes.num_envs, self._critic_width, window)
             rollout = self._collector.collect(recorder, sizes.num_envs, sizes.steps)
+            offsets = np.array([*window.played, window.offsets])
 
         # With no time limit, the longest episode so far stands for one.
         longest = int(rollout.lengths.max(initial=0))
         if not self.problem.has_time_limit and longest > 1.25 * self._longest_episode:
             self._longest_episode = longest
-            self._schedule = self.make_schedule(plan)
-        lengths = rollout.time[:-1][rollout.terminated] + 1
-        if not self._ends_early and (lengths < self.schedule.horizon).any():
-            self._ending = rollout.early_ending()
             self._schedule = self.make_schedule(plan)
 
         # The very first batch is normalised by its own statistics, while the outputs are still near zero.
@@ -248,56 +276,46 @@ class ActorCriticLearner(Learner):
             self.actor.update_normalizer(spaces.map_leaves(rows, rollout.observations))
             recorder = None
         if recorder is None:
-            recorder = Recorder(self.actor, len(rollout.time), rollout.time.shape[1], self._critic_width)
-        for time in range(recorder.recorded, len(rollout.time)):
-            recorder.record(spaces.map_leaves(itemgetter(time), rollout.observations))
-        return rollout, recorder
+            recorder = Recorder(self.actor, len(offsets), offsets.shape[1], self._critic_width, window)
+        for time in range(recorder.recorded, len(offsets)):
+            recorder.record(spaces.map_leaves(itemgetter(time), rollout.observations), offsets[time])
+        return rollout, recorder, offsets[:-1]
 
-    def _update_ease(self, progress: float) -> np.ndarray:
-        totals = self._costs.episodes[-_EASE_IN_EPISODES:]
-        unrewarded = self._reward_offset.value * self._costs.lengths[-_EASE_IN_EPISODES:]
-        rewarded = ~np.isclose(totals[:, 0], unrewarded, rtol=1e-9, atol=0)
-        costs = np.array(self._costs.constrained_totals(totals)).reshape(len(self.ease), len(totals))
-        duration = self._ease_in_share
-        ease = self._ease_in.update(progress, duration, rewarded, costs, self._ends_early)
-        if self.problem.deterministic and duration:
-            return np.minimum(ease, np.interp(progress, _NOISE_FADES, (_EASE_WHILE_NOISY, 1)))
-        return ease
+    def _waits_for_reward(self, rollout: RolloutBuffer, progress: float) -> bool:
+        """Return whether the limits are to wait, for at most half of ``ease_in``, until a reward is found.
 
-    def _tightening(self, plan: Plan, progress: float) -> float:
-        """Return the share of a certificate's margin that applies now. It comes after easing in.
-
-        That margin is wide. A policy that is still learning the task would meet it by doing nothing.
+        Before that, a limit only teaches the agent to do nothing.
         """
-        eased = self._ease_in_share
-        if plan.tightened is None or eased == 0:
-            return 1.0
-        duration = min(eased, 1 - eased) / 2
-        return float(np.clip((progress - eased) / duration, 0, 1))
+        share, episodes = _REWARDED
+        unrewarded = self._reward_offset.value * rollout.lengths
+        rewarded = ~np.isclose(rollout.episodes[:, 0], unrewarded, rtol=1e-9, atol=0)
+        self._rewarded = np.append(self._rewarded, rewarded)[-episodes:]
+        if not len(self._rewarded):
+            return False
+        self._seeks_reward &= bool(self._rewarded.mean() < share)
+        return self._seeks_reward and progress < self.schedule.ease_in / 2
 
-    @property
-    def _ease_in_share(self) -> float:
-        return self.settings.ease_in_share(self.problem, self.schedule.iterations, self._ends_early)
-
-    @property
-    def _ends_early(self) -> bool:
-        return self._ending != "time limit"
-
-    def _critic_inputs(self, rollout: RolloutBuffer) -> np.ndarray:
-        """Return what the critic reads besides the observation, (T + 1, N, 3 + 2 * limits)."""
+    def _critic_inputs(self, rollout: RolloutBuffer, totals: np.ndarray) -> np.ndarray:
+        """Return what the critic reads besides the actor's inputs, (T + 1, N, 3 + 2 * limits)."""
         horizon = self.schedule.horizon
         units = np.where(self.critic.return_std > 0, self.critic.return_std, np.inf)  # inf: no scale yet
-        reward_so_far = rollout.totals[..., 0] - self._reward_offset.value * rollout.time
-        totals = [reward_so_far, *self._costs.constrained_totals(rollout.totals)]
-        scaled_totals = (np.stack(totals, axis=2) / units).astype(np.float32)
+        reward_so_far = rollout.totals[..., :1] - self._reward_offset.value * rollout.time[..., None]
+        scaled_totals = (np.concatenate([reward_so_far, totals], axis=2) / units).astype(np.float32)
         elapsed, so_far = critic_inputs(rollout.time, horizon, scaled_totals)
         # A steady signal's value is in proportion to the discounted number of steps that remain.
         remaining = np.cumsum(self.schedule.gamma ** np.arange(horizon + 1))[::-1]
         remaining = (2 * remaining / remaining[0] - 1).take(rollout.time, mode="clip")
-        columns = [elapsed, remaining[..., None], so_far / 2]
-        for term, unit in zip(self._costs.terms(rollout.totals), units[1:], strict=True):
-            columns.append(np.tanh((term / unit).astype(np.float32))[..., None])
-        return np.concatenate(columns, axis=2, dtype=np.float32)
+        terms = np.tanh((self._costs.terms(totals) / units[1:]).astype(np.float32))
+        return np.concatenate([elapsed, remaining[..., None], so_far / 2, terms], axis=2, dtype=np.float32)
+
+    def _bootstrap_time_limits(self, rollout: RolloutBuffer, inputs: np.ndarray, signals: np.ndarray) -> None:
+        """Add the next state's value where a time limit ended an episode, for a critic without a clock."""
+        truncated = rollout.ended & ~rollout.terminated
+        if truncated.any():
+            following = inputs[:-1][truncated]
+            observations = spaces.map_leaves(itemgetter(truncated), rollout.next_observations())
+            following[:, : self.actor.features] = self.policy().inputs(observations)
+            signals[truncated] += self.schedule.gamma * self.critic.values(following)
 
     def advantages(
         self, rollout: RolloutBuffer, signals: np.ndarray, values: np.ndarray, progress: float
@@ -316,13 +334,6 @@ class ActorCriticLearner(Learner):
         gamma = self.schedule.gamma
         # Where the collector cut an episode, its last step only lends its value to the steps before.
         signals = np.where(rollout.cut[..., None], values[:-1], signals)
-        # Falling over saves cost. At first, charge it the usual cost of the steps that it missed.
-        if progress < self.settings.survival and rollout.terminated.any():
-            usual = values[:-1][rollout.active].mean(axis=0)
-            failed = rollout.terminated & (signals[..., 0] < usual[0])  # reaching a goal is worth more
-            missed = np.maximum(1 - (rollout.time[:-1][failed] + 1) / self.schedule.horizon, 0)
-            fading = 1 - progress / self.settings.survival
-            signals[failed, 1:] += fading * gamma * np.outer(missed, np.maximum(usual[1:], 0))
         discounts = gamma * (rollout.active & ~rollout.ended)[..., None]
         advantages = generalized_advantages(
             signals, values[:-1], values[1:], discounts, self.schedule.gae_lambda
@@ -344,20 +355,20 @@ class ActorCriticLearner(Learner):
         lr_fraction = self.lr_fraction(progress)
         # A run with many epochs starts at a cautious learning rate, and has few iterations to spare.
         max_lr_scale = max(self.schedule.epochs / 2, 1)
-        # Under a bound on the KL divergence, fading noise shortens the steps by itself. Annealing them too
-        # would leave the policy of a short run as far from the limit as the early noise had pushed it.
-        noise_fades = self.problem.deterministic and len(network.extra) > 0
-        anneals = not noise_fades or self.schedule.iterations > _SHORT_RUN
-        lr_scale = min(self._lr_scale, max_lr_scale * (lr_fraction if anneals else 1))
+        lr_scale = min(self._lr_scale, max_lr_scale * lr_fraction)
         entropy_weight = lr_fraction * self.schedule.entropy
-        if self.problem.deterministic and len(self.actor.edges) > 1:
-            entropy_weight -= settings.sharpening * progress**2
+        if self.problem.deterministic and len(self.actor.edges) > 1 and not settings.published:
+            entropy_weight -= _SHARPENING * progress**2
         bound_penalty = 0.0 if settings.published else _BOUND_PENALTY
-        max_log_std = np.float32(np.log(settings.max_std(self.problem, progress, self._ends_early)))
+        max_log_std = np.float32(np.log(settings.max_std(self.problem, progress)))
 
-        for rows in minibatches:
+        for index, rows in enumerate(minibatches):
+            # The papers judge the whole batch, and only between epochs.
+            if settings.published and index % (len(minibatches) // self.schedule.epochs) == 0:
+                kl = float(Minibatch(self.actor, batch, np.arange(len(batch.inputs))).kl.mean())
             minibatch = Minibatch(self.actor, batch, rows)
-            kl = float(minibatch.kl.sum()) / len(rows)
+            if not settings.published:
+                kl = float(minibatch.kl.sum()) / len(rows)
             if self.stops_early(kl):
                 break
             minibatch.backward(self.surrogate(minibatch), entropy_weight, bound_penalty)
@@ -391,7 +402,8 @@ class ActorCriticLearner(Learner):
     def make_schedule(self, plan: Plan) -> Schedule:
         """Choose a run's sizes and rates. Changes nothing."""
         horizon = self._longest_episode or self.problem.horizon
-        return choose_schedule(self.settings, self.sampler, plan, horizon, self._ending)
+        schedule = choose_schedule(self.settings, self.sampler, plan, horizon)
+        return schedule if self._eases_in else schedule._replace(ease_in=0.0)
 
     def begin(self, plan: Plan) -> None:
         self._schedule = self.make_schedule(plan)
@@ -400,7 +412,7 @@ class ActorCriticLearner(Learner):
 
     def end(self) -> None:
         self._schedule = None
-        self._ease_in.finish()
+        self._eases_in = False
         self._collector.forget()
 
     def iteration_steps(self, plan: Plan) -> int | None:
@@ -417,17 +429,22 @@ class ActorCriticLearner(Learner):
         return self.schedule.as_settings() | {
             "critic_hidden": self.settings.critic_widths(self.problem.horizon),
             "initial_std": self.settings.first_std(self.problem),
-            "final_std": self.settings.last_std(self._ends_early),
-            "ease_in": self._ease_in_share,
+            "final_std": self.settings.last_std(self.problem),
         }
 
     def policy(self) -> NetworkPolicy:
-        return self.actor.policy()
+        return self.actor.policy(self.window.inputs(centre=self.multipliers))
+
+    def path(self) -> list[Policy] | None:
+        if not self.window.size:
+            return None
+        path = self.window.path(self.multipliers, self._some_features, self.actor.behaviour)
+        return [self.actor.policy(inputs) for inputs in path]
 
     def adopt(self, policy: Policy) -> None:
         assert isinstance(policy, NetworkPolicy)
         self.actor.adopt(policy)
-        self._ease_in.finish()  # that policy has learned the task
+        self._eases_in = False  # that policy has learned the task
         self._collector.forget()
 
 
@@ -443,4 +460,4 @@ class ActorCritic(Agent):
 
     @classmethod
     def _migrate(cls, stored: dict[str, Any], version: int) -> None:
-        migrations.migrate_actor_critic(stored, version)
+        migrations.migrate(stored, version)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from gymnasium.spaces import Box, flatdim, flatten_space
+from scipy.special import softmax
 
 from agents.actor_critic import kernels
 from agents.actor_critic.following import follow_controller
@@ -16,6 +17,7 @@ from agents.base import spaces
 from agents.base.state import Declaration, Stateful
 from agents.learning.nn import Network, rescale_outputs
 from agents.learning.statistics import ObservationNormalizer, moving_magnitude, safe_divisor
+from agents.learning.window import Window, fold_inputs, spread_input_weights
 from agents.policies.distributions import Noise
 from agents.policies.network import NetworkPolicy
 from agents.policies.policy import Policy
@@ -52,7 +54,7 @@ class Batch:
     """The steps of one iteration, a row each, as the policy that collected them saw them.
 
     Attributes:
-        inputs: The standardised observations, and after them the critic's further inputs.
+        inputs: The standardised observations, the multipliers, and then the critic's further inputs.
         actions: The raw actions.
         masks: The action masks, if there are any.
         advantages: The reward's and then each limit's, standardised.
@@ -76,6 +78,7 @@ class PolicyNetwork(Stateful):
     Attributes:
         network: Its ``extra`` parameters are the log deviations of the continuous dimensions.
         features: The size of a flattened observation.
+        inputs: That, and the window's inputs after it.
         squashed: For each continuous dimension, whether its mean passes through a tanh.
         clipped: For each, whether its samples are clipped to bounds that its mean may pass.
         edges: The output at which each categorical group starts, and then the number of outputs.
@@ -88,11 +91,14 @@ class PolicyNetwork(Stateful):
         "frozen": "_normalizer_frozen",
     }
 
-    def __init__(self, problem: CMDP, settings: ActorCriticSettings, rng: np.random.Generator) -> None:
+    def __init__(
+        self, problem: CMDP, settings: ActorCriticSettings, rng: np.random.Generator, window_size: int = 0
+    ) -> None:
         self._observation_space = observation_space = problem.observation_space
         self._action_space = action_space = problem.action_space
         self._activation = settings.activation
         self.features = flatdim(observation_space)
+        self.inputs = self.features + window_size
 
         layout = action_layout(action_space)
         # The "tanh" head also makes choices greedy, so only a wholly continuous action is squashed.
@@ -101,10 +107,11 @@ class PolicyNetwork(Stateful):
         self.squashed = np.full(layout.continuous_dims, squash)
         self.clipped = layout.bounded & ~self.squashed
         self.edges = np.cumsum([layout.continuous_dims, *layout.sizes])
-        widths = [self.features, *settings.hidden, layout.outputs]
+        widths = [self.inputs, *settings.hidden, layout.outputs]
         log_std = [math.log(settings.first_std(problem))] * layout.continuous_dims
         last_gain = 0 if problem.has_controller else 0.01  # a correction starts at exactly zero
         self.network = Network(widths, settings.activation, rng, last_gain, extra=log_std)
+        spread_input_weights(self.network.weights[0], slice(self.features, self.inputs))
 
         flat = cast(Box, flatten_space(observation_space))
         span = flat.high.astype(float) - flat.low.astype(float)
@@ -151,13 +158,20 @@ class PolicyNetwork(Stateful):
         log_std = self.network.extra.copy()
         return Batch(inputs, actions, masks, advantages.astype(np.float32), outputs, log_std, likelihoods)
 
-    def policy(self) -> NetworkPolicy:
-        """Return a copy that acts as this network does now."""
+    def behaviour(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the mean of each real action within its bounds, and each choice's probability."""
+        reals, *logits = np.split(self.network.forward(inputs), self.edges[:-1], axis=1)
+        reals = np.where(self.squashed, np.tanh(reals), np.where(self.clipped, reals.clip(-1, 1), reals))
+        return np.hstack([reals, *(softmax(group, axis=1) for group in logits)])
+
+    def policy(self, window_inputs: np.ndarray) -> NetworkPolicy:
+        """Return a copy that acts as this network does now under these multipliers, or one for each row."""
+        weights, biases = fold_inputs(self.network.weights, self.network.biases, window_inputs)
         return NetworkPolicy(
             self._observation_space,
             self._action_space,
-            weights=[weight.copy() for weight in self.network.weights],
-            biases=[bias.copy() for bias in self.network.biases],
+            weights=weights,
+            biases=biases,
             activation=self._activation,
             head=self._head,
             log_std=self.network.extra.copy() if len(self.squashed) else None,
@@ -168,9 +182,7 @@ class PolicyNetwork(Stateful):
 
     def adopt(self, policy: NetworkPolicy) -> None:
         """Take over a policy's weights. If it was trained elsewhere, its normalisation stays for good."""
-        own = [*self.network.weights, *self.network.biases]
-        for target, source in zip(own, [*policy.weights, *policy.biases], strict=True):
-            target[:] = source.reshape(target.shape)
+        self.network.set_layers(policy.weights, policy.biases)
         if policy.log_std is not None:
             self.network.extra[:] = policy.log_std
         if policy.shift is not None and policy.scale is not None:
@@ -185,14 +197,15 @@ class Recorder(Policy):
     """Acts for a :class:`PolicyNetwork`, and keeps its inputs and outputs for the update.
 
     Attributes:
-        inputs: (steps, sub-environments, columns). The columns after the observation are the critic's.
+        inputs: (steps, sub-environments, columns). The columns after the actor's are the critic's.
         outputs: (steps, sub-environments, outputs).
         recorded: The steps so far.
     """
 
-    def __init__(self, actor: PolicyNetwork, steps: int, num_envs: int, columns: int) -> None:
+    def __init__(self, actor: PolicyNetwork, steps: int, num_envs: int, columns: int, window: Window) -> None:
         self._network = actor.network
-        self._policy = policy = actor.policy()
+        self._window = window
+        self._policy = policy = actor.policy(window.inputs())
         self._shift = np.asarray(policy.shift, dtype=policy.input_dtype)
         self._scale = np.asarray(policy.scale, dtype=policy.input_dtype)
         self._clip = np.float32(policy.clip or np.inf)
@@ -200,18 +213,20 @@ class Recorder(Policy):
         self.outputs = np.empty((steps, num_envs, policy.layout.outputs), dtype=np.float32)
         self.recorded = 0
 
-    def record(self, observations: Any) -> np.ndarray:
-        """Return the network's outputs for the next step's observations."""
+    def record(self, observations: Any, offsets: np.ndarray) -> np.ndarray:
+        """Return the network's outputs for the next step's observations and multipliers."""
         inputs = self.inputs[self.recorded]
         outputs = self.outputs[self.recorded]
         features = spaces.features(self._policy.observation_space, observations, self._policy.input_dtype)
         kernels.standardise(np.ascontiguousarray(features), self._shift, self._scale, self._clip, inputs)
-        outputs[:] = self._network.forward(inputs[:, : features.shape[1]])
+        end = len(self._network.weights[0])
+        inputs[:, features.shape[1] : end] = self._window.inputs(offsets)
+        outputs[:] = self._network.forward(inputs[:, :end])
         self.recorded += 1
         return outputs
 
     def sample(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> np.ndarray:
-        return self._policy.sample_from(self.record(observations), noise, masks)
+        return self._policy.sample_from(self.record(observations, self._window.step()), noise, masks)
 
     def to_actions(self, raw_actions: np.ndarray) -> Any:
         return self._policy.to_actions(raw_actions)
@@ -231,7 +246,7 @@ class Minibatch:
         self._old_log_std = batch.log_std
         self._actions = batch.actions.take(rows, 0)
         self._old = batch.distributions.take(rows, 0)
-        self._new = actor.network.forward(batch.inputs.take(rows, 0)[:, : actor.features])
+        self._new = actor.network.forward(batch.inputs.take(rows, 0)[:, : actor.inputs])
         masks = None if batch.masks is None else batch.masks.take(rows, 0)
         log_ratio = actor.log_likelihoods(self._new, self._actions, masks) - batch.log_likelihoods.take(rows)
         self.ratio = np.exp(np.minimum(np.maximum(log_ratio, -_MAX_LOG_RATIO), _MAX_LOG_RATIO))
@@ -286,10 +301,13 @@ class ValueNetwork(Stateful):
 
     saved: ClassVar[Declaration] = {"network": "network", "mean": "_return_mean", "deviation": "return_std"}
 
-    def __init__(self, widths: Sequence[int], activation: str, rng: np.random.Generator) -> None:
+    def __init__(
+        self, widths: Sequence[int], activation: str, rng: np.random.Generator, rescales: bool = True
+    ) -> None:
         self.network = Network(widths, activation, rng, last_gain=0)
+        self._rescales = rescales
         self._return_mean = np.zeros(widths[-1])
-        self.return_std = np.zeros(widths[-1])
+        self.return_std = np.full(widths[-1], 0.0 if rescales else 1.0)
 
     def values(self, inputs: np.ndarray) -> np.ndarray:
         """Return the values, (rows, outputs), in the units of the reward and the costs."""
@@ -297,6 +315,8 @@ class ValueNetwork(Stateful):
 
     def standardise(self, returns: np.ndarray) -> np.ndarray:
         """Update the scale from ``returns``, (rows, outputs), and return them as targets for :meth:`fit`."""
+        if not self._rescales:
+            return ((returns - self._return_mean) / safe_divisor(self.return_std)).astype(np.float32)
         columns = np.ascontiguousarray(returns.T)
         rate = np.where(self.return_std > 0, _POPART_RATE, 1)
         mean = self._return_mean + rate * (columns.mean(axis=1) - self._return_mean)

@@ -15,13 +15,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.actor_critic.costs import Excess
 from agents.actor_critic.learner import ActorCritic, ActorCriticLearner
 from agents.actor_critic.networks import Minibatch, Slopes
 from agents.actor_critic.ppo_lagrangian import clipped_objective, clipped_slopes
 from agents.actor_critic.settings import PAPER, ActorCriticSettings
 from agents.base import checks
+from agents.learning.costs import Excess
 from agents.learning.settings import records_arguments
+from agents.learning.statistics import safe_divisor
 from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
@@ -58,9 +59,8 @@ class P3OLearner(ActorCriticLearner):
         clip_range = self.settings.clip_range
         slopes = clipped_slopes(ratio, minibatch.reward_advantage, clip_range)
         kappas = (self.ease * self.settings.kappa).tolist()
-        for advantage, excess, kappa in zip(
-            minibatch.cost_advantages.T, self.excess.per_step, kappas, strict=True
-        ):
+        excesses = self.excess.amount / self.excess.length / safe_divisor(self.advantage_stds[1:])
+        for advantage, excess, kappa in zip(minibatch.cost_advantages.T, excesses, kappas, strict=True):
             # The advantage's mean over the batch is 0, so taking it off removes only a minibatch's noise.
             cost_loss = (-clipped_objective(ratio, -advantage, clip_range) - advantage).mean() + excess
             if cost_loss > 0:
@@ -96,14 +96,14 @@ class P3O(ActorCritic):
         action_masks: bool = False,
         workers: int = 1,
         ray_address: str | None = None,
-        validation: float = 0.08,
+        validation: float | None = None,
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        hidden: tuple[int, ...] | None = None,
         action_repeat: int = 1,
-        hidden: tuple[int, ...] = (64, 64),
         critic_hidden: tuple[int, ...] | None = None,
-        activation: str = "relu",
+        activation: str | None = None,
         squash: bool = False,
         initial_std: float | None = None,
         normalize: bool = True,
@@ -113,18 +113,14 @@ class P3O(ActorCritic):
         epochs: int | None = None,
         minibatches: int | None = None,
         learning_rate: float | None = None,
-        anneal: bool = True,
+        anneal: bool | None = None,
         ease_in: float | None = None,
-        largest_std: float = 0.6,
         final_std: float | None = None,
-        normalize_until: float = 0.4,
         num_envs: int | None = None,
         clip_range: float = 0.2,
-        target_kl: float = 0.03,
+        target_kl: float | None = None,
         entropy: float | None = None,
-        sharpening: float = 0.05,
-        survival: float = 0.6,
-        published: bool = False,
-        kappa: float = 4.0,
+        published: bool | None = None,
+        kappa: float | None = None,
     ) -> None:
         super().__init__(env, **self._given_arguments())

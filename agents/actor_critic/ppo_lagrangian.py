@@ -3,10 +3,10 @@
 It solves ``max J_R subject to J_C <= d`` by seeking a saddle point of ``J_R - lambda (J_C - d)``. Here ``d``
 is the *cost target*: the user's limit, less a margin that lets fresh episodes confirm it
 (:meth:`Plan.cost_target`), but never so low that no episode could reach it
-(:meth:`ConstraintEstimator.excess`). Each iteration:
+(:meth:`CostTracker.excess`). Each iteration:
 
 1. Collects a rollout, and estimates ``J_C`` and the advantages ``A_R`` and ``A_C`` (``learner.py``).
-2. Sets ``lambda`` by PI control of ``J_C - d``: :meth:`PPOLagrangianLearner.update_multipliers`.
+2. Sets ``lambda`` by PI control of ``J_C - d``: :meth:`LagrangianLearner.update_multipliers`.
 3. Forms ``A = (A_R - lambda A_C) / (1 + lambda)``: :meth:`PPOLagrangianLearner.combine_advantages`.
 4. Ascends PPO's clipped objective of ``A``, :func:`clipped_objective`, by :func:`clipped_slopes`.
 5. Fits the critic to the returns of the reward and of each cost.
@@ -14,27 +14,23 @@ is the *cost target*: the user's limit, less a margin that lets fresh episodes c
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.actor_critic.costs import Excess
+from agents.actor_critic import migrations
+from agents.actor_critic.lagrangian import LagrangianLearner, LagrangianSettings
 from agents.actor_critic.learner import ActorCritic, ActorCriticLearner
 from agents.actor_critic.networks import Minibatch, Slopes
-from agents.actor_critic.settings import PAPER, ActorCriticSettings
-from agents.base import checks
-from agents.base.state import Declaration
-from agents.learning.lagrange import PID
+from agents.actor_critic.settings import PAPER
+from agents.learning.costs import Excess
 from agents.learning.settings import records_arguments
+from agents.learning.statistics import safe_divisor
 from agents.policies.controllers import ControlLaw, CorrectionSize
+from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
-from agents.rollouts.sampler import Sampler
 from agents.simulators.envs import EnvLike
-
-_INTEGRAL_RANGE = (-4.0, 4.0)
-"""Against wind-up: the integral term scales the first multiplier by at most 55, up or down."""
 
 
 def clipped_objective(ratio: np.ndarray, advantage: np.ndarray, clip_range: float) -> np.ndarray:
@@ -70,92 +66,23 @@ class ClippedLearner(ActorCriticLearner):
         return Slopes(ratio=clipped_slopes(minibatch.ratio, advantage, self.settings.clip_range))
 
 
-@dataclass(frozen=True, kw_only=True)
-class PPOLagrangianSettings(ActorCriticSettings):
-    """The multiplier weighs standardised advantages, so no gain depends on the units of reward or cost.
-
-    Attributes:
-        first_multiplier: Where each multiplier starts. A PI controller then sets its logarithm, on the
-            error :attr:`Excess.relative`.
-        proportional: That controller's proportional gain. None takes 1.5 to 3, the more the more episodes a
-            batch holds.
-        integral: Its integral gain over a whole run.
-        smoothing: The weight of the newest error in the average that the proportional term reads.
-        max_multiplier: The most that a cost may weigh against the reward, so that it cannot drown it.
-        multiplier_lr: With ``published``, the step size of gradient ascent on ``J_C - d`` in its own units,
-            which then replaces the controller.
-    """
-
-    first_multiplier: float = 0.5
-    smoothing: float = 0.2
-    proportional: float | None = None
-    integral: float = 12.0
-    max_multiplier: float = 7.0
-    multiplier_lr: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("first_multiplier", "max_multiplier", "multiplier_lr"):
-            self.check(name, checks.number, above=0)
-        self.check("smoothing", checks.number, above=0, at_most=1)
-        self.check("proportional", checks.number, optional=True, at_least=0)
-        self.check("integral", checks.number, at_least=0)
-        if self.proportional == self.integral == 0:
-            raise ValueError("With proportional and integral both 0, no limit is held. Make one positive.")
-
-    def ignored(self) -> dict[str, str]:
-        if not self.published:
-            return super().ignored() | {"multiplier_lr": "without published=True"}
-        of_controller = ("smoothing", "proportional", "integral", "max_multiplier", "ease_in")
-        return super().ignored() | dict.fromkeys(of_controller, "with published=True")
+PPOLagrangianSettings = LagrangianSettings
 
 
-class PPOLagrangianLearner(ClippedLearner):
-    """PPO on the Lagrangian's advantage, with a multiplier for each limit."""
+class PPOLagrangianLearner(LagrangianLearner, ClippedLearner):
+    """PPO on the Lagrangian's advantage."""
 
-    saved: ClassVar[Declaration] = {"pid": "_pid"}
-    settings: PPOLagrangianSettings
-
-    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: PPOLagrangianSettings) -> None:
-        super().__init__(sampler, rng, settings)
-        limits = len(self.multipliers)
-        # The gains depend on the run's schedule, so update_multipliers sets them.
-        self._pid = PID(limits, kp=0, ki=0, smoothing=settings.smoothing, integral_range=_INTEGRAL_RANGE)
-        self.multipliers[:] = settings.first_multiplier
-
-    def update_multipliers(self, excess: Excess) -> np.ndarray:
-        """Drive ``J_C - d`` to 0. The controller sets ``log lambda``, since tasks need sizes far apart."""
-        settings = self.settings
-        if settings.published:
-            return np.maximum(
-                self.multipliers + settings.multiplier_lr * (excess.estimate - excess.target), 0
-            )
-
-        pid = self._pid
-        pid.kp = self._proportional_gain()
-        pid.ki = settings.integral / self.schedule.iterations
-        earlier_integral = pid.integral
-        wanted = settings.first_multiplier * np.exp(pid.update(excess.relative))
-        bound = self.ease * settings.max_multiplier
-        with np.errstate(divide="ignore"):
-            log_bound = np.log(bound / settings.first_multiplier)
-        most_integral = pid.most_integral(log_bound, excess.is_precise(self.schedule.batch_episodes))
-        pid.integral = np.minimum(pid.integral, np.maximum(earlier_integral, most_integral))
-        return np.minimum(wanted, bound)
+    def standardise(self, advantages: np.ndarray, rollout: RolloutBuffer) -> np.ndarray:
+        """As published, a cost's advantage is centred and keeps its units."""
+        standardised = super().standardise(advantages, rollout)
+        if self.settings.published:
+            standardised[:, 1:] *= safe_divisor(self.advantage_stds[1:])
+            self.advantage_stds[1:] = 1
+        return standardised
 
     def combine_advantages(self, reward: np.ndarray, costs: np.ndarray, excess: Excess) -> np.ndarray:
         multipliers = self.multipliers.astype(np.float32)
         return (reward - costs.dot(multipliers)) / (1 + multipliers.sum())
-
-    def _proportional_gain(self) -> float:
-        if self.settings.proportional is not None:
-            return self.settings.proportional
-        # The gain multiplies the noise of the cost's estimate, which falls as a batch holds more episodes.
-        return float(np.interp(self.schedule.batch_episodes, (32, 64), (1.5, 3.0)))
-
-    def hyperparameters(self) -> dict[str, Any]:
-        chosen = super().hyperparameters()
-        return chosen | {"proportional": self._proportional_gain()} if self._schedule else chosen
 
 
 class PPOLagrangian(ActorCritic):
@@ -174,7 +101,7 @@ class PPOLagrangian(ActorCritic):
     learner_type = PPOLagrangianLearner
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "default": {},
-        "paper": {**PAPER, "first_multiplier": 1.0},
+        "paper": {**PAPER, "window": 0.0, "multiplier_lr": 0.01},
     }
 
     @records_arguments
@@ -194,14 +121,14 @@ class PPOLagrangian(ActorCritic):
         action_masks: bool = False,
         workers: int = 1,
         ray_address: str | None = None,
-        validation: float = 0.08,
+        validation: float | None = None,
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        hidden: tuple[int, ...] | None = None,
         action_repeat: int = 1,
-        hidden: tuple[int, ...] = (64, 64),
         critic_hidden: tuple[int, ...] | None = None,
-        activation: str = "relu",
+        activation: str | None = None,
         squash: bool = False,
         initial_std: float | None = None,
         normalize: bool = True,
@@ -211,23 +138,22 @@ class PPOLagrangian(ActorCritic):
         epochs: int | None = None,
         minibatches: int | None = None,
         learning_rate: float | None = None,
-        anneal: bool = True,
+        anneal: bool | None = None,
         ease_in: float | None = None,
-        largest_std: float = 0.6,
         final_std: float | None = None,
-        normalize_until: float = 0.4,
         num_envs: int | None = None,
         clip_range: float = 0.2,
-        target_kl: float = 0.03,
+        target_kl: float | None = None,
         entropy: float | None = None,
-        sharpening: float = 0.05,
-        survival: float = 0.6,
-        published: bool = False,
-        first_multiplier: float = 0.5,
-        smoothing: float = 0.2,
-        proportional: float | None = None,
-        integral: float = 12.0,
-        max_multiplier: float = 7.0,
-        multiplier_lr: float = 0.01,
+        published: bool | None = None,
+        window: float | None = None,
+        multiplier_lr: float | None = None,
     ) -> None:
         super().__init__(env, **self._given_arguments())
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        super()._migrate(stored, version)
+        if version == 3:
+            settings = stored["settings"]
+            migrations.add_window(stored, settings["multiplier_lr"] if settings.get("published") else None)

@@ -10,8 +10,9 @@ from gymnasium.spaces import flatdim
 from agents.base import checks
 from agents.learning.learner import Plan
 from agents.learning.nn import MLPLayout
+from agents.learning.returns import lookahead
 from agents.learning.settings import Settings
-from agents.rollouts.buffer import Ending
+from agents.learning.window import EASE_IN
 from agents.rollouts.problem import CMDP
 from agents.rollouts.sampler import Sampler
 from agents.simulators.actions import action_layout
@@ -29,27 +30,10 @@ _ITERATIONS_WANTED = 250
 """A multiplier needs about so many updates to settle. Batches shrink to allow them, down to a small one."""
 _SMALL_BATCH_EPISODES, _SMALL_BATCH_STEPS = 16, (512, 2000)
 """A small batch holds so many episodes, within those steps. Fewer would miss a sparse reward."""
-_ITERATIONS_TO_RETURN = 60
-"""A policy that has learned with no limit takes about so many iterations to settle inside it."""
-_MAX_EASED_ITERATIONS = 160
-"""Enough to learn a task. After more, the policy is so set in its ways that the multiplier overshoots."""
-_BRIEF_ITERATIONS = 20
-"""Enough for a policy to start moving towards a dense reward."""
-_EASE_IN_RANGE = (0.1, 0.7)
-_STD_ANNEALING = 0.6
-"""Over a run, the bound on the noise falls by this share."""
-_DISCRETE_ENTROPY = 0.03
+_ENTROPY, _DISCRETE_ENTROPY = 0.01, 0.05
 """With much less, a softmax soon all but stops trying other actions, and no multiplier can move it."""
-_DISCRETE_ENTROPY_IF_DETERMINISTIC = 0.08
-"""Random choices that will not be deployed find rewards. A controller needs none: it knows the task."""
-_ENTROPY_IF_ENDS_EARLY = {"failure": 0.03, "outcome": 0.015}
-"""Where a mistake ends the episode, the noise would soon fade, and leave a policy that only holds still.
-That pull is strongest where every step survived is paid."""
-_GAE_LAMBDA_IF_ENDS_EARLY = 0.9
-"""A chance ending swamps the returns of the steps before it, so the advantages lean more on the critic."""
-_LEAST_LOOKAHEAD = {"time limit": 100, "failure": 150, "outcome": 250}
-"""In steps, for each :data:`Ending`. With less, it pays to put an outcome off. With more, the fear of a
-failure makes holding still look better than any gait that is not yet safe."""
+_GAE_LAMBDA = 0.92
+CRITIC_WIDTHS = ((32, 32), (64, 64))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,13 +104,11 @@ class ActorCriticSettings(OnPolicySettings):
 
     Attributes:
         ease_in: The share of an agent's first run over which the limits are eased in, so that it learns the
-            task first and pays more cost meanwhile. With 0 they apply from the start. None is
-            up to 0.7 where episodes can end early, up to 0.1 elsewhere, and 0 with a controller.
-        largest_std: A continuous action's deviation never rises above this, or above ``initial_std``.
-            Annealing lowers the bound.
-        final_std: With ``deterministic=True``, that bound ends here, so that the multiplier comes to answer
-            to the noiseless policy that will be deployed. None is 0.05, or 0.15 where episodes can end early.
-        normalize_until: The share of a run after which the normalisation stays fixed.
+            task first and pays more cost meanwhile. With 0 they apply from the start. None is 0.7, or 0 with
+            a controller.
+        final_std: A bound on a continuous action's deviation falls from ``initial_std`` to this. None is
+            0.25. With ``deterministic=True`` it is 0.07, so that the multiplier comes to answer to the
+            noiseless policy that will be deployed.
         num_envs: The sub-environments that share a batch's steps. An object or a vector environment has
             its own number.
         clip_range: How far from 1 a likelihood ratio may move and still be rewarded.
@@ -134,85 +116,51 @@ class ActorCriticSettings(OnPolicySettings):
             iterations do and rises while they do not, and an iteration ends at three times this. A run of
             over 200 iterations aims lower, down to a quarter.
         entropy: The first weight of the entropy bonus.
-        sharpening: With ``deterministic=True``, the weight of an entropy penalty that grows over the
-            run, and does for discrete actions what ``final_std`` does for continuous ones.
-        survival: The share of a run over which an episode that fails early is still charged for the steps
-            that it missed, less and less, so that failing does not look like saving cost.
-        published: Whether to update as the method's paper does: advantages standardised by the batch alone, a
-            fixed learning rate, an end to each update at ``target_kl``, and plain ascent on the multiplier.
-            Rewards, chances and means past their bounds then get no special treatment.
+        published: Whether to update as the method's paper does, with nothing of ours: see the manual.
     """
 
     ease_in: float | None = None
-    largest_std: float = 0.6
     final_std: float | None = None
-    normalize_until: float = 0.4
     num_envs: int | None = None
     clip_range: float = 0.2
     target_kl: float = 0.03
     entropy: float | None = None
-    sharpening: float = 0.05
-    survival: float = 0.6
     published: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check("ease_in", checks.number, optional=True, at_least=0, below=1)
-        self.check("largest_std", checks.number, at_least=0.01, at_most=100)
         self.check("final_std", checks.number, optional=True, at_least=0.01, at_most=100)
         self.check("published", checks.flag)
         self.check("num_envs", checks.count, optional=True, at_most=100_000)
-        for name in ("normalize_until", "survival"):
-            self.check(name, checks.number, at_least=0, at_most=1)
         for name in ("clip_range", "target_kl"):
             self.check(name, checks.number, above=0)
         self.check("entropy", checks.number, optional=True, at_least=0)
-        self.check("sharpening", checks.number, at_least=0)
 
     def critic_widths(self, horizon: int) -> tuple[int, ...]:
         """Return the critic's hidden widths. Credit over a long episode rests on it, so it is wider there."""
         if self.critic_hidden is not None:
             return self.critic_hidden
-        return (32, 32) if horizon <= 100 else (64, 64)
-
-    def ease_in_share(self, problem: CMDP, iterations: int, ends_early: bool) -> float:
-        """Return ``ease_in``, or its default for a run of so many iterations."""
-        if self.ease_in is not None:
-            return self.ease_in
-        if problem.has_controller:  # which knows the task already
-            return 0.0
-        # Where an episode can end, a limit teaches the agent to put off its goal or to fall, and it seldom
-        # unlearns that. Elsewhere it recovers from early caution better than from reckless habits.
-        if not ends_early:
-            return min(_BRIEF_ITERATIONS / iterations, _EASE_IN_RANGE[0])
-        eased = min(iterations - _ITERATIONS_TO_RETURN, _MAX_EASED_ITERATIONS)
-        return float(np.clip(eased / iterations, *_EASE_IN_RANGE))
+        return CRITIC_WIDTHS[horizon > 100]
 
     def first_std(self, problem: CMDP) -> float:
         """Return ``initial_std``, or its default. A correction explores less, since the plant works."""
         return self.initial_std or (0.3 if problem.has_controller else 0.6)
 
-    def last_std(self, ends_early: bool) -> float:
-        """Return ``final_std``, or its default.
+    def last_std(self, problem: CMDP) -> float:
+        """Return ``final_std``, or its default."""
+        return self.final_std or (0.07 if problem.deterministic else 0.25)
 
-        Little noise lets a policy work close to its limit. Where a mistake ends the episode, more of it goes
-        on showing the policy such mistakes, which a certificate needs to be rare.
-        """
-        return self.final_std or (0.15 if ends_early else 0.05)
-
-    def max_std(self, problem: CMDP, progress: float, ends_early: bool) -> float:
+    def max_std(self, problem: CMDP, progress: float) -> float:
         """Return the bound on a continuous action's deviation at this point of a run."""
-        first = max(self.first_std(problem), self.largest_std)
-        if not self.anneal:
-            return first
-        annealed = first * (1 - _STD_ANNEALING * progress)
-        if not problem.deterministic:
-            return annealed
+        if self.published:
+            return math.inf
+        first = self.first_std(problem)
         # The square keeps the noise for the first half: a policy with little of it finds no new behaviour.
-        return min(annealed, first * (self.last_std(ends_early) / first) ** progress**2)
+        return first * min(self.last_std(problem) / first, 1) ** (progress**2 * self.anneal)
 
     def ignored(self) -> dict[str, str]:
-        return {} if self.normalize else {"normalize_until": "with normalize=False"}
+        return super().ignored() | ({"final_std": "with published=True"} if self.published else {})
 
 
 PAPER = {
@@ -220,11 +168,7 @@ PAPER = {
     # No margin inside the limit, no choice among snapshots, and no other help.
     "validation": 0.0,
     "ease_in": 0.0,
-    "survival": 0.0,
-    "sharpening": 0.0,
     "anneal": False,
-    "largest_std": 100.0,
-    "normalize_until": 1.0,
     # One backbone for all three, so that they compare: PPO's usual sizes for continuous control.
     "hidden": (64, 64),
     "critic_hidden": (64, 64),
@@ -260,20 +204,16 @@ class Schedule(NamedTuple):
     gamma: float
     gae_lambda: float
     entropy: float
+    ease_in: float
 
     @property
     def batch_steps(self) -> int:
         return self.num_envs * self.steps
 
-    @property
-    def batch_episodes(self) -> float:
-        """The episodes in a batch, if all run to the horizon."""
-        return self.batch_steps / self.horizon
-
     def as_settings(self) -> dict[str, float]:
         """Return the values that have the name of a setting."""
         names = ("batch_steps", "num_envs", "epochs", "minibatches", "learning_rate", "gamma", "gae_lambda")
-        return {name: getattr(self, name) for name in (*names, "entropy")}
+        return {name: getattr(self, name) for name in (*names, "entropy", "ease_in")}
 
 
 def _budget_in_steps(sampler: Sampler, plan: Plan, horizon: int) -> int:
@@ -306,9 +246,7 @@ def _batch_shape(
     return num_envs, steps
 
 
-def choose_schedule(
-    settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizon: int, ending: Ending
-) -> Schedule:
+def choose_schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan, horizon: int) -> Schedule:
     """Fill in the settings that were left at None.
 
     A larger budget buys larger batches and a longer look ahead. One that holds few episodes makes more
@@ -317,7 +255,6 @@ def choose_schedule(
 
     Args:
         horizon: The time limit, or without one the longest episode so far.
-        ending: How episodes have ended so far.
     """
     budget = _budget_in_steps(sampler, plan, horizon)
     # Credit over a short episode is precise, and bears larger steps on larger batches.
@@ -326,21 +263,7 @@ def choose_schedule(
     batch = num_envs * steps
 
     epochs = int(np.clip(round(2 * (18_000 / max(budget / horizon, 1)) ** 0.6), 2, 10))
-    # The look ahead is 1 / (1 - gamma).
-    affordable = max(math.sqrt(budget) / 15, _LEAST_LOOKAHEAD[ending])
-    lookahead = np.clip(min(horizon / 1.5, affordable), 10, 300)
-    if ending == "time limit":
-        gae_lambda = float(np.interp(lookahead, (30, 100, 300), (0.9, 0.95, 0.97)))
-    else:
-        gae_lambda = _GAE_LAMBDA_IF_ENDS_EARLY
-    problem = sampler.problem
-    if action_layout(problem.action_space).sizes:
-        explores_freely = problem.deterministic and not problem.has_controller
-        entropy = _DISCRETE_ENTROPY_IF_DETERMINISTIC if explores_freely else _DISCRETE_ENTROPY
-    elif ending != "time limit":
-        entropy = _ENTROPY_IF_ENDS_EARLY[ending]
-    else:
-        entropy = float(np.interp(lookahead, (30, 200), (0.003, 0.01))) * (2 / epochs) ** 2
+    has_choices = action_layout(sampler.problem.action_space).sizes
     chosen = Schedule(
         horizon=horizon,
         num_envs=num_envs,
@@ -349,10 +272,11 @@ def choose_schedule(
         epochs=epochs,
         minibatches=int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
         learning_rate=0.002 * lr_scale * (2 / epochs) ** 0.75,
-        gamma=float(1 - 1 / lookahead),
-        gae_lambda=gae_lambda,
-        entropy=entropy,
+        gamma=1 - 1 / lookahead(horizon, budget),
+        gae_lambda=_GAE_LAMBDA,
+        entropy=_DISCRETE_ENTROPY if has_choices else _ENTROPY,
+        ease_in=0.0 if sampler.problem.has_controller else EASE_IN,  # a controller knows the task already
     )
-    names = ("epochs", "minibatches", "learning_rate", "gamma", "gae_lambda", "entropy")
+    names = ("epochs", "minibatches", "learning_rate", "gamma", "gae_lambda", "entropy", "ease_in")
     given = {name: getattr(settings, name) for name in names if getattr(settings, name) is not None}
     return chosen._replace(**given)

@@ -9,6 +9,7 @@ import numpy as np
 from agents.base import checks
 from agents.baselines import settings
 from agents.learning.learner import Learner
+from agents.learning.migrations import new_tracker
 from agents.learning.settings import records_arguments
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
@@ -136,24 +137,24 @@ class TRPO(_PenalisedBaseline):
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        hidden: tuple[int, ...] | None = None,
         action_repeat: int = 1,
-        hidden: tuple[int, ...] = (64, 64),
         critic_hidden: tuple[int, ...] = (32, 32),
-        activation: str = "relu",
-        squash: bool = False,
-        initial_std: float = 0.8,
-        normalize: bool = True,
+        activation: str | None = None,
+        squash: bool | None = None,
+        initial_std: float | None = None,
+        normalize: bool | None = None,
         batch_steps: int | None = None,
         gamma: float | None = None,
-        gae_lambda: float = 0.92,
+        gae_lambda: float | None = None,
         epochs: int = 3,
         minibatches: int = 2,
         learning_rate: float = 0.004,
-        anneal: bool = True,
-        target_kl: float = 0.06,
-        cg_steps: int = 6,
-        cg_damping: float = 0.05,
-        backtracks: int = 15,
+        anneal: bool | None = None,
+        target_kl: float | None = None,
+        cg_steps: int | None = None,
+        cg_damping: float | None = None,
+        backtracks: int | None = None,
         penalty: float | Mapping[str, float] | None = None,
     ) -> None:
         super().__init__(env, **self._given_arguments())
@@ -195,27 +196,33 @@ class CPO(_Baseline):
         snapshots: bool = True,
         safety: float = 2.5,
         episode_cap: int = EPISODE_CAP,
+        hidden: tuple[int, ...] | None = None,
         action_repeat: int = 1,
-        hidden: tuple[int, ...] = (64, 64),
         critic_hidden: tuple[int, ...] = (32, 32),
-        activation: str = "relu",
-        squash: bool = False,
-        initial_std: float = 0.8,
-        normalize: bool = True,
+        activation: str | None = None,
+        squash: bool | None = None,
+        initial_std: float | None = None,
+        normalize: bool | None = None,
         batch_steps: int | None = None,
         gamma: float | None = None,
-        gae_lambda: float = 0.92,
+        gae_lambda: float | None = None,
         epochs: int = 3,
         minibatches: int = 2,
         learning_rate: float = 0.004,
-        anneal: bool = True,
-        target_kl: float = 0.06,
-        cg_steps: int = 6,
-        cg_damping: float = 0.05,
-        backtracks: int = 15,
-        margin_rate: float = 0.06,
+        anneal: bool | None = None,
+        target_kl: float | None = None,
+        cg_steps: int | None = None,
+        cg_damping: float | None = None,
+        backtracks: int | None = None,
+        margin_rate: float | None = None,
     ) -> None:
         super().__init__(env, **self._given_arguments())
 
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> Learner:
         return _learners(self).CPOLearner(sampler, rng, self.settings)
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        super()._migrate(stored, version)
+        if version == 3 and (learner := stored["learner"]) is not None:
+            learner["costs"] = new_tracker(len(learner["memory"]["margins"]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import stable_baselines3
@@ -19,16 +19,14 @@ from agents.baselines.settings import (
     TrustRegionSettings,
 )
 from agents.baselines.trust_region import CPOModel, TRPOModel
+from agents.learning.costs import CostTracker
 from agents.learning.learner import Plan
-from agents.learning.statistics import centred, moving_magnitude
-from agents.rollouts.constraints import CVaR, Mean, require_step_costs
+from agents.learning.statistics import centred
+from agents.rollouts.constraints import Mean, require_step_costs
 from agents.rollouts.episodes import EpisodeBatch
 from agents.rollouts.problem import CMDP
 from agents.rollouts.sampler import Sampler
 from agents.simulators.actions import action_layout
-
-_DEVIATION_RATE = 0.2
-"""The weight of one batch in the deviation of an episode's cost. A batch may hold only four episodes."""
 
 
 class _PenalisedLearner(BaselineLearner):
@@ -118,6 +116,7 @@ class TRPOLearner(_PenalisedLearner, _TrustRegionLearner):
 class CPOLearner(_TrustRegionLearner):
     """Takes CPO's constrained step (``cpo_step.py``), with a critic for each limit."""
 
+    saved: ClassVar = {"costs": "_costs"}
     settings: CPOSettings
     model_type = CPOModel
 
@@ -127,32 +126,28 @@ class CPOLearner(_TrustRegionLearner):
             raise ValueError(f"CPO takes at most {MAX_CONSTRAINTS} limits, not {limits}. Use PPOLagrangian.")
         require_step_costs(sampler.problem.constraints)
         super().__init__(sampler, rng, settings, costs=limits)
-        self.memory.update(deviations=np.zeros(limits), margins=np.zeros(limits))
+        self._costs = CostTracker(self.problem, published=True)  # each step is fitted to one batch
+        self.memory["margins"] = np.zeros(limits)
 
     def signals(self, rollouts: EpisodeBatch) -> list[np.ndarray]:
         """Return the reward and each limit's step costs. These are not discounted: their advantages are."""
-        signals = [rollouts.rewards]
-        discounts = np.maximum(self.problem.cost_gamma ** np.arange(len(rollouts.rewards))[:, None], 1e-30)
-        for constraint in self.problem.constraints.values():
-            costs = discounts * rollouts.costs[str(constraint.cost_key)]
-            totals = costs.cumsum(axis=0)
-            pivot = (
-                min(constraint.value_at_risk(totals[-1]), constraint.limit)
-                if isinstance(constraint, CVaR)
-                else 0.0
-            )
-            signals.append(constraint.step_costs(totals - costs, costs, pivot) / discounts)
-        return signals
+        problem = self.problem
+        self._costs.record(problem.values(rollouts).T, rollouts.lengths)
+        discounts = np.maximum(self.limit_discounts ** np.arange(len(rollouts.rewards))[:, None, None], 1e-30)
+        costs = np.zeros((*rollouts.rewards.shape, len(problem.constraints)))
+        for limit, constraint in enumerate(problem.constraints.values()):
+            costs[..., limit] = discounts[..., limit] * rollouts.costs[str(constraint.cost_key)]
+        step_costs = self._costs.step_costs(costs.cumsum(axis=0) - costs, costs) / discounts
+        return [rollouts.rewards, *np.moveaxis(step_costs, 2, 0)]
 
     def update(
         self, experience: Experience, rollouts: EpisodeBatch, plan: Plan, progress: float
     ) -> dict[str, float]:
-        terms = self.problem.terms(self.problem.values(rollouts))
-        deviations = moving_magnitude(self.memory["deviations"], terms.std(axis=1), _DEVIATION_RATE)
-        excess = terms.mean(axis=1) - plan.cost_target(self.problem.limits, deviations, progress)
+        estimated = self._costs.excess(plan, progress)
+        excess = estimated.amount
         # A step fitted to a batch lowers the cost by less than it predicts there. The margin makes that up.
-        margins = np.clip(self.memory["margins"] + self.settings.margin_rate * excess, 0, deviations)
-        self.memory.update(deviations=deviations, margins=margins)
+        margins = np.clip(self.memory["margins"] + self.settings.margin_rate * excess, 0, estimated.deviation)
+        self.memory["margins"] = margins
         self.model.target_kl = self.lr_fraction(progress) * self.settings.target_kl
         columns = self.model.step_actor(excess + margins, len(rollouts))
         self.model.fit_critic()

@@ -90,6 +90,7 @@ class BaselineLearner(Learner):
     Attributes:
         model: The Stable-Baselines3 algorithm.
         network: Its policy.
+        limit_discounts: (costs,): the discount in the total that each limit bounds.
         memory: The arrays that change in training, outside the networks. A subclass adds its own.
     """
 
@@ -104,7 +105,8 @@ class BaselineLearner(Learner):
         self._features = flatdim(problem.observation_space)
         self._check_task()
         gamma = settings.gamma or (1.0 if problem.horizon <= 100 else 0.99)
-        self._discounts = np.array([gamma] + [min(gamma, problem.cost_gamma)] * costs)
+        self.limit_discounts = np.array([problem.discount(name) for name in problem.constraints][:costs])
+        self._discounts = np.minimum(gamma, np.append(1, self.limit_discounts))
 
         flat = cast(Box, flatten_space(problem.observation_space))
         wide = (flat.low < -1) | (flat.high > 1)
@@ -244,7 +246,7 @@ class BaselineLearner(Learner):
             signals, values, following, self._discounts, self.settings.gae_lambda
         )[active]
         returns = outputs.numpy() + advantages / units
-        advantages[:, 1:] *= self.problem.cost_gamma ** time[:, None]  # late steps count less in a limit
+        advantages[:, 1:] *= self.limit_discounts ** time[:, None]  # late steps count less in a limit
         return Experience(
             inputs, raw_actions, log_probs, outputs.numpy(), returns, advantages, advantages[:, 0], self.rng
         )

@@ -33,12 +33,6 @@ class BaselineSettings(OnPolicySettings):
     minibatches: int = 2
     learning_rate: float = 4e-3
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("critic_hidden", "initial_std", "gae_lambda", "epochs", "minibatches", "learning_rate"):
-            if getattr(self, name) is None:
-                raise TypeError(f"{name} cannot be None for a baseline. Leave it out, or give a value.")
-
 
 @dataclass(frozen=True, kw_only=True)
 class PenaltySettings(BaselineSettings):

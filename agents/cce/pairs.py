@@ -14,7 +14,7 @@ import numpy as np
 from agents.base.state import Declaration
 from agents.cce.elites import elite_weights, violation
 from agents.cce.gaussian import Gaussian
-from agents.learning.lagrange import PID
+from agents.learning.multipliers import PID
 from agents.learning.statistics import moving_magnitude, safe_divisor
 
 # Dimensions for each pair. In more, random offsets are nearly orthogonal and equally long.

@@ -268,9 +268,11 @@ class Network(Stateful):
         self.weights, self.biases = self._layout.split(self.parameters)
 
     def set_layers(self, weights: Sequence[np.ndarray], biases: Sequence[np.ndarray]) -> None:
-        """Copy each layer's weights and biases in."""
+        """Copy each layer's weights and biases in. Inputs that they lack, the last ones, get zero weights."""
         for own, given in zip([*self.weights, *self.biases], [*weights, *biases], strict=True):
-            own[:] = given.reshape(own.shape)
+            rows = given.reshape(-1, *own.shape[1:])
+            own[:] = 0
+            own[: len(rows)] = rows
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         """Map (rows, inputs) to (rows, outputs), and keep what backpropagation needs."""

@@ -7,6 +7,17 @@ import numpy as np
 from agents.base.state import Declaration, Stateful
 from agents.rollouts.buffer import RolloutBuffer
 
+_LOOKAHEAD_RANGE = (10, 200)
+
+
+def lookahead(horizon: int, budget: float) -> float:
+    """Return the steps over which an action is credited, ``1 / (1 - gamma)``, given the budget in steps.
+
+    It is half an episode, so that putting an ending off does not pay. Each further step adds noise, which a
+    small budget cannot average away.
+    """
+    return float(np.clip(min(horizon / 2, np.sqrt(budget) / 3), *_LOOKAHEAD_RANGE))
+
 
 def discounted_sums(values: np.ndarray, discounts: float | np.ndarray) -> np.ndarray:
     """Return ``G[t] = values[t] + discounts[t] * G[t + 1]``, with nothing after the last step.

@@ -16,10 +16,9 @@ _Constructor = TypeVar("_Constructor", bound=Callable[..., None])
 def records_arguments(constructor: _Constructor) -> _Constructor:
     """Record the keywords that the caller really passed to an agent's constructor.
 
-    The signature lists every setting with its default, for readers and editors. A preset may change only
-    the settings that the caller left out, so the constructor passes on just the others:
-    ``super().__init__(env, **self._given_arguments())``. Those include unknown names, which are either a
-    subclass's own settings or get an error that suggests the nearest one.
+    The signature lists every setting for readers and editors, with None for those that a preset changes.
+    The constructor passes on what was given: ``super().__init__(env, **self._given_arguments())``. That
+    includes unknown names, which are a subclass's own settings or get an error that suggests the nearest one.
     """
     known = inspect.signature(constructor).parameters
 
@@ -65,9 +64,11 @@ class Settings:
 
     @classmethod
     def build(cls, presets: Mapping[str, Mapping[str, Any]], preset: str, changes: Mapping[str, Any]) -> Self:
-        base = cls._base(presets[checks.choice("preset", preset, presets)], changes)
+        """Apply a user's changes to a preset. A change to None leaves that setting as the preset has it."""
         for name in changes:
             checks.choice("setting", name, [field.name for field in fields(cls)])
+        changes = {name: value for name, value in changes.items() if value is not None}
+        base = cls._base(presets[checks.choice("preset", preset, presets)], changes)
         settings = cls(**{**base, **changes})
         for name, reason in settings.ignored().items():
             if name in changes and getattr(settings, name) != base.get(name, getattr(cls, name)):
@@ -89,4 +90,4 @@ class Settings:
         defaults = ", ".join(f"``{field.name}={field.default!r}``" for field in fields(cls))
         documented = [base for base in cls.__mro__ if "Attributes:" in (base.__doc__ or "")]
         meanings = [inspect.cleandoc(base.__doc__ or "").partition("Attributes:")[2] for base in documented]
-        return f"Its settings default to {defaults}.\n\nKeyword Args:{''.join(meanings)}"
+        return f"Without a preset, its settings are {defaults}.\n\nKeyword Args:{''.join(meanings)}"

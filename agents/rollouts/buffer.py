@@ -1,16 +1,12 @@
 """The rollout buffer: a fixed number of steps from each sub-environment, which cut across episodes."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from agents.base.spaces import map_leaves
 from agents.rollouts.episodes import EpisodeBatch
-
-Ending = Literal["time limit", "failure", "outcome"]
-"""How a task's episodes end. An early end is a *failure* where a typical step is rewarded, as in walking, for
-it loses the later rewards. Elsewhere it is an *outcome*, such as a goal, that the steps before it lead to."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +50,6 @@ class RolloutBuffer:
     infos: list[Any] | None = None
     rollouts: EpisodeBatch | None = None
     final_observations: Any = None
-
-    def early_ending(self) -> Ending:
-        """Return what it means in this task for an episode to end early."""
-        return "failure" if np.median(self.rewards[self.active]) > 0 else "outcome"
 
     def next_observations(self) -> Any:
         """Return the observation that followed each step, (T, N, ...), also where an episode ended."""

@@ -1,5 +1,6 @@
 """Collect rollouts: so many steps from each sub-environment, going on where the last ones stopped."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,12 +28,21 @@ class Collector(Stateful):
 
     No environment's state is saved. The place is each episode's seed and its actions so far, and a restored
     collector plays them again, off the budget. Should that lead elsewhere, it starts new episodes.
+
+    Args:
+        on_start: Is told in which sub-environments an episode starts, as a mask.
     """
 
     resizable: ClassVar[Declaration] = {"place": "_place"}
 
-    def __init__(self, sampler: Sampler, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        sampler: Sampler,
+        rng: np.random.Generator,
+        on_start: Callable[[np.ndarray], None] = lambda which: None,
+    ) -> None:
         self._sampler = sampler
+        self._on_start = on_start
         self._rng = rng
         self._place: Place | None = None
         self._batch: BatchedEnv | None = None
@@ -85,6 +95,7 @@ class Collector(Stateful):
             return batch, place
         seeds = draw_seeds(self._rng, num_envs)
         self._observations = batch.reset(seeds.tolist())
+        self._on_start(np.ones(num_envs, dtype=bool))
         deadlines = np.full(num_envs, problem.horizon)
         if batch.can_restart and steps < problem.horizon:
             deadlines = np.ceil(np.arange(1, num_envs + 1) * problem.horizon / num_envs).astype(int)
@@ -122,6 +133,7 @@ class Collector(Stateful):
         seed_list = seeds.tolist()
 
         def restart(which: np.ndarray) -> Any:
+            self._on_start(which)
             indices = which.nonzero()[0]
             seeds[indices] = draw_seeds(self._rng, len(indices))
             for index, seed in zip(indices.tolist(), seeds[indices].tolist(), strict=True):

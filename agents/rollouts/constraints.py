@@ -1,5 +1,6 @@
 """Constraints of a CMDP: a limit on the mean, the chance of excess, or the CVaR of an episode's value."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
@@ -66,9 +67,27 @@ class Constraint:
             return None
         return "cost" if self.of == "cost" else f"cost_{self.of}"
 
-    def terms(self, values: np.ndarray) -> np.ndarray:
+    @property
+    def edge(self) -> float:
+        """The episode's value about which it is decided whether the limit holds."""
+        return self.limit  # type: ignore[attr-defined]
+
+    @property
+    def deciding_share(self) -> float:
+        """The share of episodes that decide whether the limit holds."""
+        return 1.0
+
+    def pivot(self, values: np.ndarray) -> float:
+        """Return the ``t`` of :meth:`terms` to train with, given recent episodes. Only a CVaR has one."""
+        return 0.0
+
+    def terms(self, values: np.ndarray, t: float | None = None) -> np.ndarray:
         """Convert each episode's value to a term, such that the terms' mean estimates the statistic."""
         return values
+
+    def deviation(self, terms: np.ndarray) -> float:
+        """Return the standard deviation of a term for a policy at the limit, given a sample of terms."""
+        return float(terms.std()) if len(terms) else 0.0
 
     def step_costs(self, so_far: np.ndarray, costs: np.ndarray, value_at_risk: float = 0.0) -> np.ndarray:
         """Return per-step costs that sum to the episode's term, up to a constant, for a policy gradient.
@@ -79,6 +98,17 @@ class Constraint:
             value_at_risk: For a CVaR, its present estimate.
         """
         return costs
+
+    def training_costs(
+        self, so_far: np.ndarray, costs: np.ndarray, recent: np.ndarray, replayed: bool = False
+    ) -> np.ndarray:
+        """Return :meth:`step_costs` as a policy is to learn from them.
+
+        Args:
+            recent: The values of its recent episodes.
+            replayed: Whether the steps are those of earlier policies.
+        """
+        return self.step_costs(so_far, costs, self.pivot(recent))
 
 
 @dataclass(frozen=True)
@@ -109,11 +139,35 @@ class Chance(Constraint):
         checks.number("threshold", self.threshold)
         checks.number("the limit of a chance", self.limit, at_least=0, at_most=1)
 
-    def terms(self, values: np.ndarray) -> np.ndarray:
+    @property
+    def edge(self) -> float:
+        return self.threshold
+
+    @property
+    def deciding_share(self) -> float:
+        return self.limit
+
+    def terms(self, values: np.ndarray, t: float | None = None) -> np.ndarray:
         return (values > self.threshold).astype(float)
+
+    def deviation(self, terms: np.ndarray) -> float:
+        """It is known, however few bad episodes the sample holds."""
+        return math.sqrt(self.limit * (1 - self.limit))
 
     def step_costs(self, so_far: np.ndarray, costs: np.ndarray, value_at_risk: float = 0.0) -> np.ndarray:
         return self.terms(so_far + costs) - self.terms(so_far)
+
+    def training_costs(
+        self, so_far: np.ndarray, costs: np.ndarray, recent: np.ndarray, replayed: bool = False
+    ) -> np.ndarray:
+        """Count each costly step past the threshold too, since a chance of 1 has no gradient.
+
+        Their weight falls to 0 as the chance falls to its limit, so the optimum does not move. Replayed steps
+        keep it all: most of the costly ones come from a time when every episode was bad.
+        """
+        chance = 1.0 if replayed or not len(recent) else float(self.terms(recent).mean())
+        weight = (chance - self.limit) / (1 - self.limit) if chance > self.limit else 0.0
+        return self.step_costs(so_far, costs) + weight * ((so_far > self.threshold) & (costs > 0))
 
 
 @dataclass(frozen=True)
@@ -134,6 +188,17 @@ class CVaR(Constraint):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.number("tail", self.tail, above=0, at_most=1)
+
+    @property
+    def deciding_share(self) -> float:
+        return self.tail
+
+    def pivot(self, values: np.ndarray) -> float:
+        """Return the value at risk, but no more than the limit.
+
+        No policy within the limit has a higher one, and above it there may be no gradient.
+        """
+        return min(self.value_at_risk(values), self.limit) if len(values) else 0.0
 
     def value_at_risk(self, values: np.ndarray) -> float:
         """Return the sample's value at risk. With any other ``t`` the terms' mean exceeds the CVaR."""

@@ -11,6 +11,7 @@ from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
+from agents.sac import migrations
 from agents.sac.learner import SACLearner
 from agents.sac.settings import PAPER, SACSettings
 from agents.simulators.actions import action_layout
@@ -66,32 +67,33 @@ class SACLagrangian(Agent):
         deterministic: bool = True,
         workers: int = 1,
         ray_address: str | None = None,
-        hidden: Sequence[int] = (64, 64),
+        hidden: Sequence[int] | None = None,
         critic_hidden: Sequence[int] | None = None,
-        layer_norm: bool = True,
-        normalize: bool = True,
-        learning_rate: float = 1e-3,
-        alpha_learning_rate: float = 3e-3,
-        anneal: bool = True,
+        layer_norm: bool | None = None,
+        normalize: bool | None = None,
+        learning_rate: float | None = None,
+        alpha_learning_rate: float | None = None,
+        anneal: bool | None = None,
         gamma: float | None = None,
         n_steps: int | None = None,
-        tau: float = 0.01,
-        batch_size: int = 128,
+        tau: float | None = None,
+        batch_size: int | None = None,
         updates_per_step: float | None = None,
-        policy_delay: int = 2,
+        policy_delay: int | None = None,
         learning_starts: int | None = None,
         num_envs: int | None = None,
         buffer_size: int = 1_000_000,
-        buffer_megabytes: int = 128,
+        buffer_megabytes: int | None = None,
         initial_std: float | None = None,
-        target_entropy: float = -2.0,
-        final_noise: float = 0.3,
+        target_entropy: float | None = None,
+        final_noise: float | None = None,
         ease_in: float | None = None,
-        multiplier_rate: float | None = None,
-        validation: float = 0.08,
-        snapshots: bool = True,
-        safety: float = 2.5,
+        validation: float | None = None,
+        snapshots: bool | None = None,
+        safety: float | None = None,
         episode_cap: int = EPISODE_CAP,
+        window: float | None = None,
+        multiplier_lr: float | None = None,
         action_repeat: int = 1,
     ) -> None:
         super().__init__(env, deterministic=deterministic, **self._given_arguments("deterministic"))
@@ -99,3 +101,8 @@ class SACLagrangian(Agent):
     def _make_learner(self, sampler: Sampler, rng: np.random.Generator) -> SACLearner:
         _check_actions(sampler.problem.action_space)
         return SACLearner(sampler, rng, self.settings)
+
+    @classmethod
+    def _migrate(cls, stored: dict[str, Any], version: int) -> None:
+        if version == 3:
+            migrations.migrate(stored)

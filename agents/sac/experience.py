@@ -10,9 +10,10 @@ from gymnasium.spaces import flatdim
 from agents.base import spaces
 from agents.base.state import Stateful
 from agents.learning.statistics import RunningMoments
-from agents.rollouts.buffer import Ending, RolloutBuffer
+from agents.learning.window import PATH_STATES, Window
+from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.problem import CMDP
-from agents.sac.costs import EpisodeCosts
+from agents.sac.costs import CriticCosts
 from agents.sac.replay import ReplayBuffer, Steps
 from agents.sac.settings import SACSettings
 
@@ -27,11 +28,12 @@ class Transitions(NamedTuple):
     """A minibatch of n-step transitions. Its *signals* are the reward and then each limit's step cost.
 
     Attributes:
-        states, next_states: (rows, features + context): what the critics read besides the action. The actor
-            reads the features alone.
+        states, next_states: (rows, features + window + context): what the critics read besides the action.
+            The actor does not read the context.
         actions: (rows, actions).
         returns: (rows, signals): the discounted sum of the signals of the n steps.
         discounts: (rows, signals): the weight of the next state's value; 0 where nothing follows.
+        offsets: (rows,): the place in the window of multipliers for which each row is replayed.
     """
 
     states: np.ndarray
@@ -39,6 +41,7 @@ class Transitions(NamedTuple):
     returns: np.ndarray
     discounts: np.ndarray
     next_states: np.ndarray
+    offsets: np.ndarray
 
 
 class ExperienceReplay(Stateful):
@@ -48,7 +51,6 @@ class ExperienceReplay(Stateful):
 
     Attributes:
         shift, scale, clip: The networks read ``(features - shift) * scale``, within ``clip`` of 0.
-        ending: How episodes have ended so far.
     """
 
     saved: ClassVar = {
@@ -60,12 +62,16 @@ class ExperienceReplay(Stateful):
         "scale": "scale",
         "scaling_is_fixed": "_scaling_is_fixed",
         "reward_shift": "_reward_shift",
-        "ending": "ending",
+        "has_terminations": "_has_terminations",
     }
 
-    def __init__(self, problem: CMDP, action_dims: int, costs: EpisodeCosts, settings: SACSettings) -> None:
+    def __init__(
+        self, problem: CMDP, action_dims: int, costs: CriticCosts, window: Window, settings: SACSettings
+    ) -> None:
+        self._window = window
         self._space = problem.observation_space
         self._costs = costs
+        self._horizon = problem.horizon
         self._normalize = settings.normalize
         features = flatdim(self._space)
         self.replay = ReplayBuffer(
@@ -80,12 +86,7 @@ class ExperienceReplay(Stateful):
         self._scaling_is_fixed = False
         self.clip = _INPUT_CLIP if settings.normalize else None
         self._reward_shift = 0.0
-        self.ending: Ending = "time limit"
-
-    @property
-    def has_terminations(self) -> bool:
-        """Whether an episode has ever ended by itself."""
-        return self.ending != "time limit"
+        self._has_terminations = False
 
     @property
     def reward_unit(self) -> float:
@@ -93,10 +94,18 @@ class ExperienceReplay(Stateful):
         moments = self._reward_moments
         return math.sqrt(moments.variance[0]) or abs(float(moments.mean[0])) or 1.0
 
-    def add(self, rollout: RolloutBuffer, update_scaling: bool, has_learned: bool) -> int:
+    def add(
+        self,
+        rollout: RolloutBuffer,
+        costs: np.ndarray,
+        totals: np.ndarray,
+        update_scaling: bool,
+        has_learned: bool,
+    ) -> int:
         """Store a rollout's steps, and return their number.
 
         Args:
+            costs, totals: From :meth:`CostTracker.observe`.
             update_scaling: Whether the features' standardisation takes them in.
             has_learned: Whether the critics have been updated yet.
         """
@@ -113,7 +122,6 @@ class ExperienceReplay(Stateful):
             self._origin = seen[0]
         continues = ~rollout.ended
         continues[-1] = False
-        costs, totals = self._costs.observe(rollout)
         steps = Steps(
             features=seen - self._origin,
             next_features=features(rollout.next_observations()) - self._origin,
@@ -127,8 +135,8 @@ class ExperienceReplay(Stateful):
             continues=rows(continues),
         )
         self.replay.add(steps)
-        if not self.has_terminations and rollout.terminated.any():
-            self.ending = rollout.early_ending()
+        self._costs.observe(steps.costs)
+        self._has_terminations |= bool((rollout.terminated & (rollout.time[:-1] + 1 < self._horizon)).any())
         if not self._normalize:
             return len(seen)
 
@@ -138,7 +146,7 @@ class ExperienceReplay(Stateful):
         self._reward_moments.update(steps.rewards[:, None])
         # Centring spares the critics a large constant. Once episodes can end, a shift that went on moving
         # would change what ending is worth, so it stays; at 0 if no critic has got used to another.
-        if not self.has_terminations:
+        if not self._has_terminations:
             self._reward_shift = float(self._reward_moments.mean[0])
         elif not has_learned:
             self._reward_shift = 0.0
@@ -161,6 +169,11 @@ class ExperienceReplay(Stateful):
             for start in range(0, rows, size):
                 yield Transitions(*(array[start : start + size] for array in transitions))
 
+    def some_features(self) -> np.ndarray:
+        """Return the standardised features of a sample of stored steps, the same at every call."""
+        steps, _ = self.replay.sample(PATH_STATES, 1, np.random.default_rng(0))
+        return self._standardised(steps.features[0])
+
     def _transitions(self, steps: Steps, lengths: np.ndarray, gamma: float) -> Transitions:
         """Fold runs of consecutive steps, (n, rows, ...), into one transition each."""
         first = Steps(*(array[0] for array in steps))
@@ -177,16 +190,23 @@ class ExperienceReplay(Stateful):
         # After a termination the true reward is 0 for ever, which the shift has moved like any other.
         value_of_ending = -self._reward_shift / self.reward_unit / (1 - gamma)
         returns[:, 0] += discounts * last.terminated * value_of_ending
+        offsets = self._window.draw(len(lengths))  # anew at every replay, so all steps serve all multipliers
+        seen = self._window.inputs(offsets)
         return Transitions(
-            states=self._states(first.features, first.time, first.totals),
+            states=self._states(first.features, seen, first.time, first.totals),
             actions=first.actions,
             returns=returns.astype(np.float32),
             discounts=(discounts[:, None] * (1 - is_over)).astype(np.float32),
-            next_states=self._states(last.next_features, last.time + 1, last.totals + last.costs),
+            next_states=self._states(last.next_features, seen, last.time + 1, last.totals + last.costs),
+            offsets=offsets,
         )
 
-    def _states(self, features: np.ndarray, time: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    def _states(
+        self, features: np.ndarray, multipliers: np.ndarray, time: np.ndarray, totals: np.ndarray
+    ) -> np.ndarray:
+        context = self._costs.context(time, totals)
+        return np.concatenate([self._standardised(features), multipliers, context], axis=1)
+
+    def _standardised(self, features: np.ndarray) -> np.ndarray:
         inputs = (features + (self._origin - self.shift).astype(np.float32)) * self.scale
-        if self.clip is not None:
-            inputs = inputs.clip(-self.clip, self.clip)
-        return np.concatenate([inputs, self._costs.context(time, totals)], axis=1)
+        return inputs if self.clip is None else inputs.clip(-self.clip, self.clip)

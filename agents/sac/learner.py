@@ -10,6 +10,8 @@ It then takes gradient steps on minibatches ``(s, a, r, c, s')`` from the replay
    ``a ~ pi(s)``;
 4. the temperature ``alpha`` moves the entropy towards its target;
 5. the target networks ``Q'`` follow the critics.
+
+The state ``s`` includes ``lambda``, which each replayed step draws anew from the window of multipliers.
 """
 
 from dataclasses import replace
@@ -18,15 +20,19 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.spaces import flatdim
 
+from agents.learning.costs import CostTracker
 from agents.learning.learner import Learner, Plan
+from agents.learning.multipliers import Multipliers
 from agents.learning.nn import single_threaded_blas
+from agents.learning.window import Window
+from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.collector import Collector
+from agents.rollouts.constraints import require_step_costs
 from agents.rollouts.sampler import Sampler, draw_seeds
-from agents.sac.costs import EpisodeCosts
+from agents.sac.costs import CriticCosts
 from agents.sac.experience import ExperienceReplay, Transitions
-from agents.sac.multipliers import Multipliers
 from agents.sac.networks import (
     ActionSample,
     SquashedGaussianActor,
@@ -34,28 +40,37 @@ from agents.sac.networks import (
     Temperature,
     TwinCritics,
 )
-from agents.sac.settings import MOST_ENTROPY, SACSchedule, SACSettings, make_schedule
+from agents.sac.settings import MOST_ENTROPY, PRICE, SACSchedule, SACSettings, make_schedule
 
 _LAST_LR_FRACTION = 0.1
 """Small late steps settle the policy, so that the episodes which steer the multipliers are about it."""
 _NOISE_FADES = (0.4, 0.8)
 """The progress over which exploration falls to ``final_noise``: from the first snapshot to the late ones."""
-_HELD_NOISE = 0.5
-"""The share of the noise's variance that lasts for a rollout, at first, where episodes end in an outcome.
-Reaching one takes the same push for many steps, which independent noise averages away."""
-_TIGHTENS = (0.7, 1.15)
-"""In multiples of ``ease_in``: when the cost targets move from the limits to a margin inside them."""
 _NORMALIZE_UNTIL = 0.4
 """From the first snapshot on the features' scaling is fixed, so that the critics fit every snapshot."""
-_N_STEPS = 3
-"""Where episodes can end, the outcome has to travel back over many steps. Elsewhere one step is unbiased."""
 _ENTROPY_FALLS = (0.3, 0.8)
-_EXTRA_ENTROPY = 1.5
+_EXTRA_ENTROPY = 1.0
 """Nats more at first. Wide exploration finds a landing or a gait, and fine control needs little noise."""
-_EXTRA_ENTROPY_IF_TERMINATES = 1.0
-"""The entropy bonus is paid for each step, so a large one rewards putting off the end of an episode."""
 _CRITIC_HEAD_START = 1000
 """Updates for which an actor that starts well waits. Untrained critics would lead it astray."""
+
+
+class _Explorer(Policy):
+    """Plays the actor in training: each sub-environment under the multipliers of its own episode."""
+
+    def __init__(self, actor: SquashedGaussianActor, policy: SquashedGaussianPolicy, window: Window) -> None:
+        self._actor = actor
+        self._policy = policy
+        self._window = window
+
+    def sample(self, observations: Any, noise: Noise | None, masks: np.ndarray | None = None) -> np.ndarray:
+        assert noise is not None
+        inputs = np.hstack([self._policy.inputs(observations), self._window.inputs(self._window.step())])
+        scaled_noise = self._policy.noise_scale * noise.normal(self._actor.action_dims)
+        return self._actor.sample(inputs, scaled_noise).actions
+
+    def to_actions(self, raw_actions: np.ndarray) -> Any:
+        return self._policy.to_actions(raw_actions)
 
 
 class SACLearner(Learner):
@@ -68,11 +83,13 @@ class SACLearner(Learner):
         "multipliers": "multipliers",
         "experience": "experience",
         "costs": "costs",
+        "tracker": "_tracker",
+        "control": "_control",
+        "window": "window",
         "collector": "_collector",
         "updates": "_updates",
         "updates_due": "_updates_due",
         "schedule": "_schedule",
-        "progress": "_progress",
         "warm_start": "_warm_start",
     }
 
@@ -80,23 +97,30 @@ class SACLearner(Learner):
         super().__init__(sampler, rng)
         problem = self.problem
         self.settings = settings
-        self._features = flatdim(problem.observation_space)
-        self._initial_std = settings.first_std(problem.has_controller)
-        self.actor = SquashedGaussianActor(
-            problem.observation_space, problem.action_space, settings.hidden, self._initial_std, rng
-        )
-        self.costs = EpisodeCosts(problem, settings.normalize)
-        self.experience = ExperienceReplay(problem, self.actor.action_dims, self.costs, settings)
-        inputs = self._features + self.costs.context_size + self.actor.action_dims
-        self._critic_hidden = settings.critic_widths(inputs)
+        require_step_costs(problem.constraints)
         limits = len(problem.constraints)
-        self.critics = TwinCritics([inputs, *self._critic_hidden, 1 + limits], settings.layer_norm, rng)
+        ascends = settings.multiplier_lr is not None
+        self.window = Window(limits, settings.window, rng)
+        self._initial_std = settings.first_std(problem.has_controller)
+        spaces = problem.observation_space, problem.action_space
+        self.actor = SquashedGaussianActor(*spaces, settings.hidden, self._initial_std, self.window.size, rng)
+        self._tracker = CostTracker(problem, published=ascends, steady=bool(settings.window))
+        self.costs = CriticCosts(problem, self._tracker, settings.normalize)
+        self.experience = ExperienceReplay(problem, self.actor.action_dims, self.costs, self.window, settings)
+        inputs = flatdim(problem.observation_space) + self.costs.context_size + self.actor.action_dims
+        self._critic_hidden = settings.critic_widths(inputs)
+        widths = [inputs + self.window.size, *self._critic_hidden, 1 + limits]
+        self.critics = TwinCritics(widths, settings.layer_norm, rng)
         self.temperature = Temperature()
-        self.multipliers = Multipliers(limits)
-        self._collector = Collector(sampler, rng)
+        self._actor_inputs = flatdim(problem.observation_space) + self.window.size
+        self._price = 1.0 if ascends else PRICE
+        self._control = Multipliers(limits)
+        if ascends:
+            self._control.values[:] = 0
+        self.multipliers = self._control.values.copy()
+        self._collector = Collector(sampler, rng, self.window.start)
         self._updates = 0
         self._updates_due = 0.0
-        self._progress = 1.0  # of the last iteration; at 1, none of this run has passed since
         self._warm_start = problem.has_controller
         self._schedule: Any = None  # a file gives a SACSchedule back as a list
 
@@ -104,52 +128,47 @@ class SACLearner(Learner):
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         self._schedule = schedule = self._scheduled(plan)
-        maturity = schedule.maturity(progress)
         with single_threaded_blas():
-            rollout = self._collect(plan, schedule, progress)
-            steps = self.experience.add(rollout, maturity < _NORMALIZE_UNTIL, self._updates > 0)
+            self.window.centre_on(self.multipliers, progress, schedule.ease_in)
+            rollout, offsets = self._collect(plan, schedule, progress)
+            costs, totals = self._tracker.observe(rollout, self.window.steers(offsets))
+            update_scaling = schedule.maturity(progress) < _NORMALIZE_UNTIL
+            steps = self.experience.add(rollout, costs, totals, update_scaling, self._updates > 0)
             if self.experience.replay.added >= schedule.learning_starts:
-                self._updates_due += steps * self._updates_per_step(schedule)
+                self._updates_due += steps * schedule.updates_per_step
             updates = int(self._updates_due)
             self._updates_due -= updates
 
-            self.update_multipliers(plan, schedule, progress, steps, updates)
+            excess = self._tracker.excess(plan, progress)
+            if self.settings.multiplier_lr is not None:
+                self.multipliers = self._control.ascend(excess, self.settings.multiplier_lr * updates)
+            else:
+                self.multipliers = self._control.control(excess, schedule.ease_in, self.window.opening)
+            self.window.centre_on(self.multipliers, progress, schedule.ease_in)
             if updates:
                 self.train(updates, progress)
 
         if not np.isfinite(self.actor.network.parameters).all():
             raise ValueError("The policy's weights became NaN or infinite. Lower learning_rate.")
-        prices = self.multipliers.values * self.experience.reward_unit / self.costs.units
+        prices = self._price * self.multipliers * self.experience.reward_unit / self.costs.units
         return {
-            **self.costs.summary(),
+            **self._tracker.summary(),
             "alpha": self.temperature.alpha * self.experience.reward_unit,
-            **self.problem.columns("multiplier", self.multipliers.values),
+            **self.problem.columns("multiplier", self.multipliers),
             **self.problem.columns("price", prices),  # the multipliers in reward for a unit of cost
         }
-
-    def update_multipliers(
-        self, plan: Plan, schedule: SACSchedule, progress: float, steps: int, updates: int
-    ) -> None:
-        """Move the multipliers, after an iteration's steps and before its updates."""
-        easing = schedule.maturity(progress) / schedule.ease_in if schedule.ease_in else np.inf
-        tightening = float(np.interp(easing, _TIGHTENS, (0, 1)))
-        violations = self.costs.violations(plan, progress, schedule.window_steps, tightening)
-        if self.settings.multiplier_rate is None:
-            share = max(progress - self._progress, 0)
-            self.multipliers.control(violations, steps, share, easing, progress)
-        else:
-            self.multipliers.ascend(violations, self.settings.multiplier_rate * updates)
-        self._progress = progress
 
     def train(self, updates: int, progress: float) -> None:
         """Take so many gradient steps on the critics, and one in ``policy_delay`` on the rest."""
         settings = self.settings
         lr_fraction = 1 - (1 - _LAST_LR_FRACTION) * progress if settings.anneal else 1.0
         learning_rate = lr_fraction * settings.learning_rate
-        first_extra = _EXTRA_ENTROPY_IF_TERMINATES if self.experience.has_terminations else _EXTRA_ENTROPY
-        extra_entropy = np.interp(progress, _ENTROPY_FALLS, (first_extra, 0)) if settings.anneal else 0
+        extra_entropy = np.interp(progress, _ENTROPY_FALLS, (_EXTRA_ENTROPY, 0)) if settings.anneal else 0
         target_entropy = min(settings.target_entropy + extra_entropy, MOST_ENTROPY)
-        batches = self.experience.batches(updates, settings.batch_size, self._gamma, self._n_steps, self.rng)
+        gamma = self._gamma
+        batches = self.experience.batches(
+            updates, settings.batch_size, gamma, settings.return_steps(gamma), self.rng
+        )
         for batch in batches:
             next_noise, noise = self.rng.standard_normal((2, *batch.actions.shape), dtype=np.float32)
             targets = self.td_targets(batch, next_noise)
@@ -174,7 +193,7 @@ class SACLearner(Learner):
         The reward takes the lesser of the two critics, against overestimation. A cost takes their mean: the
         greater would compound into a cost where there is none, and the multiplier corrects a bias anyway.
         """
-        sample = self.actor.sample(batch.next_states[:, : self._features], noise)
+        sample = self.actor.sample(batch.next_states[:, : self._actor_inputs], noise)
         inputs = np.concatenate([batch.next_states, sample.actions], axis=1)
         first, second = (target.forward(inputs) * self.critics.scales for target in self.critics.targets)
         values = (first + second) / 2
@@ -195,15 +214,16 @@ class SACLearner(Learner):
         Where no cost is negative, a negative value is noise. It counts as 0, here and in the targets.
         """
         rows, action_dims = noise.shape
-        sample = self.actor.sample(batch.states[:, : self._features], noise)
+        sample = self.actor.sample(batch.states[:, : self._actor_inputs], noise)
         inputs = np.concatenate([batch.states, sample.actions], axis=1)
         first, second = self.critics.networks
         first_values = first.forward(inputs)
         second_values = second.forward(inputs)
 
         # The objective is linear in the critics' outputs: a weight for each signal, shared between the two.
-        weights = (np.append(1, -self.multipliers.values) * self.critics.scales / rows).astype(np.float32)
-        weights = np.tile(weights, (rows, 1))
+        multipliers = self._price * np.outer(np.exp(batch.offsets), self.multipliers)
+        weights = np.column_stack([np.ones(rows), -multipliers])
+        weights = (weights * self.critics.scales / rows).astype(np.float32)
         weights[:, 1:] *= (first_values + second_values)[:, 1:] > self.costs.least_values
         first_share = np.full_like(weights, 0.5)
         first_share[:, 0] = first_values[:, 0] < second_values[:, 0]
@@ -212,29 +232,26 @@ class SACLearner(Learner):
         self.actor.backward(sample, by_inputs[:, -action_dims:], by_log_probs=-self.temperature.alpha / rows)
         return sample
 
-    def _collect(self, plan: Plan, schedule: SACSchedule, progress: float) -> RolloutBuffer:
-        policy = self.policy()
-        if self.problem.deterministic:  # so that the multipliers come to answer to the noiseless policy
-            noise_scale = float(np.interp(progress, _NOISE_FADES, (1, self.settings.final_noise)))
-            policy = replace(policy, noise_scale=noise_scale)
+    def _collect(
+        self, plan: Plan, schedule: SACSchedule, progress: float
+    ) -> tuple[RolloutBuffer, np.ndarray]:
+        """Return a rollout, and the offset of each step's multipliers."""
+        # Without noise in deployment it fades in training, so that the multipliers answer to that policy.
+        last_noise = self.settings.final_noise if self.problem.deterministic else 1
+        noise_scale = float(np.interp(progress, _NOISE_FADES, (1, last_noise)))
         if plan.unit == "episodes":
+            offsets = self.window.draw(1)
+            policy = replace(self._policy_at(self.window.inputs(offsets[0])), noise_scale=noise_scale)
             episodes = self.sampler.run(policy, draw_seeds(self.rng, 1), record=True)
-            return RolloutBuffer.of(episodes, self.problem.cost_gamma)
-        if self.experience.ending == "outcome" and not self._warm_start:
-            share = float(np.interp(schedule.maturity(progress), _NOISE_FADES, (_HELD_NOISE, 0)))
-            policy = policy.with_held_noise(share, schedule.num_envs, self.rng)
-        return self._collector.collect(policy, schedule.num_envs, schedule.steps)
-
-    def _updates_per_step(self, schedule: SACSchedule) -> float:
-        return self.settings.update_rate(schedule.updates_per_step, self.experience.ending)
+            return RolloutBuffer.of(episodes, self.problem.cost_gamma), offsets
+        explorer = _Explorer(self.actor, replace(self.policy(), noise_scale=noise_scale), self.window)
+        rollout = self._collector.collect(explorer, schedule.num_envs, schedule.steps)
+        return rollout, np.array(self.window.played)
 
     @property
     def _gamma(self) -> float:
-        return self.settings.discount(self.problem.horizon, self.experience.ending)
-
-    @property
-    def _n_steps(self) -> int:
-        return self.settings.n_steps or (_N_STEPS if self.experience.has_terminations else 1)
+        schedule = SACSchedule(*self._schedule)
+        return self.settings.discount(self.problem.horizon, schedule.earlier_steps + schedule.budget)
 
     # What the training loop asks of a learner
 
@@ -252,7 +269,6 @@ class SACLearner(Learner):
 
     def end(self) -> None:
         self._schedule = None
-        self._progress = 1.0
         self._collector.forget()
 
     def iteration_steps(self, plan: Plan) -> int | None:
@@ -268,14 +284,23 @@ class SACLearner(Learner):
         if self._schedule is None:
             return chosen
         schedule = SACSchedule(*self._schedule)
-        schedule = schedule._replace(updates_per_step=self._updates_per_step(schedule))
         scheduled = {
             name: value for name, value in schedule._asdict().items() if hasattr(self.settings, name)
         }
-        return chosen | scheduled | {"gamma": self._gamma, "n_steps": self._n_steps}
+        return chosen | scheduled | {"gamma": self._gamma, "n_steps": self.settings.return_steps(self._gamma)}
+
+    def _policy_at(self, window_inputs: np.ndarray) -> SquashedGaussianPolicy:
+        experience = self.experience
+        return self.actor.policy(window_inputs, experience.shift, experience.scale, experience.clip)
 
     def policy(self) -> SquashedGaussianPolicy:
-        return self.actor.policy(self.experience.shift, self.experience.scale, self.experience.clip)
+        return self._policy_at(self.window.inputs(centre=self.multipliers))
+
+    def path(self) -> list[Policy] | None:
+        if not self.window.size:
+            return None
+        path = self.window.path(self.multipliers, self.experience.some_features(), self.actor.behaviour)
+        return [self._policy_at(inputs) for inputs in path]
 
     def adopt(self, policy: Policy) -> None:
         assert isinstance(policy, SquashedGaussianPolicy)

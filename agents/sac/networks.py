@@ -1,7 +1,7 @@
 """SAC's networks: a tanh-squashed Gaussian actor, its temperature, and twin critics with target networks."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,6 +11,7 @@ from gymnasium.spaces import flatdim
 
 from agents.base.state import Stateful
 from agents.learning.nn import ADAM, Network, adam, rescale_outputs
+from agents.learning.window import fold_inputs
 from agents.policies.distributions import Noise
 from agents.policies.network import NetworkPolicy, compile_single_row
 from agents.policies.policy import SingleRow
@@ -56,7 +57,6 @@ class SquashedGaussianPolicy(NetworkPolicy):
     Attributes:
         std_weight, std_bias: That head, (hidden width, actions) and (actions,).
         noise_scale: A factor on the deviation. Only training plays with another than 1.
-        noise_offsets: (rows, actions): added to the noise at every step of one rollout, and never saved.
     """
 
     kind = "squashed-gaussian"
@@ -64,7 +64,6 @@ class SquashedGaussianPolicy(NetworkPolicy):
     std_weight: np.ndarray = field(kw_only=True)
     std_bias: np.ndarray = field(kw_only=True)
     noise_scale: float = field(default=1.0, kw_only=True)
-    noise_offsets: np.ndarray | float = field(default=0.0, kw_only=True)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"std_weight": self.std_weight, "std_bias": self.std_bias, "noise_scale": self.noise_scale}
@@ -94,18 +93,7 @@ class SquashedGaussianPolicy(NetworkPolicy):
             hidden = np.maximum(hidden @ weight + bias, 0)
         mean = hidden @ self.weights[-1] + self.biases[-1]
         std = self.noise_scale * np.exp(_log_std(hidden @ self.std_weight + self.std_bias))
-        return np.tanh(mean + std * (noise.normal(mean.shape[1]) + self.noise_offsets))
-
-    def with_held_noise(self, share: float, rows: int, rng: np.random.Generator) -> "SquashedGaussianPolicy":
-        """Return a policy for one rollout, in which this share of the noise's variance is drawn only once.
-
-        A single action has the same distribution as before, but a row's actions are correlated in time.
-        """
-        held = rng.standard_normal((rows, len(self.std_bias)), dtype=np.float32)
-        fresh = math.sqrt(1 - share)
-        return replace(
-            self, noise_scale=fresh * self.noise_scale, noise_offsets=math.sqrt(share) / fresh * held
-        )
+        return np.tanh(mean + std * noise.normal(mean.shape[1]))
 
 
 class ActionSample(NamedTuple):
@@ -134,18 +122,19 @@ class SquashedGaussianActor(Stateful):
         action_space: Space,
         hidden: tuple[int, ...],
         initial_std: float,
+        window_size: int,
         rng: np.random.Generator,
     ) -> None:
         self._observation_space = observation_space
         self._action_space = action_space
         self.action_dims = action_layout(action_space).continuous_dims
-        widths = [flatdim(observation_space), *hidden, 2 * self.action_dims]
+        widths = [flatdim(observation_space) + window_size, *hidden, 2 * self.action_dims]
         self.network = _network(widths, "relu", rng, last_gain=0.0)  # the first mean action is exactly zero
         std_output = math.atanh((math.log(initial_std) - _LOG_STD_CENTRE) / _LOG_STD_RADIUS)
         self.network.biases[-1][self.action_dims :] = std_output
 
     def sample(self, inputs: np.ndarray, noise: np.ndarray) -> ActionSample:
-        """Draw an action for each row of standardised features, given standard normal ``noise``."""
+        """Draw an action for each row of features and multipliers, given standard normal ``noise``."""
         outputs = self.network.forward(inputs)
         log_stds = _log_std(outputs[:, self.action_dims :])
         offsets = np.exp(log_stds) * noise
@@ -155,6 +144,10 @@ class SquashedGaussianActor(Stateful):
         log_slopes = 2 * (math.log(2) - size - np.log1p(np.exp(-2 * size)))
         log_densities = -0.5 * noise**2 - log_stds - 0.5 * math.log(2 * math.pi) - log_slopes
         return ActionSample(np.tanh(unsquashed), np.einsum("ij->i", log_densities), log_stds, offsets)
+
+    def behaviour(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the actions without noise."""
+        return np.tanh(self.network.forward(inputs)[:, : self.action_dims])
 
     def backward(self, sample: ActionSample, by_actions: np.ndarray, by_log_probs: float) -> None:
         """Set the network's gradient, given an objective's by the latest sample's actions and log densities.
@@ -167,10 +160,13 @@ class SquashedGaussianActor(Stateful):
         log_std_slope = _LOG_STD_RADIUS - (sample.log_stds - _LOG_STD_CENTRE) ** 2 / _LOG_STD_RADIUS
         self.network.backward(np.concatenate([by_mean, by_log_std * log_std_slope], axis=1))
 
-    def policy(self, shift: np.ndarray, scale: np.ndarray, clip: float | None) -> SquashedGaussianPolicy:
-        """Return a copy of the present policy, which standardises features by ``shift`` and ``scale``."""
-        *hidden_weights, last_weight = self.network.weights
-        *hidden_biases, last_bias = self.network.biases
+    def policy(
+        self, window_inputs: np.ndarray, shift: np.ndarray, scale: np.ndarray, clip: float | None
+    ) -> SquashedGaussianPolicy:
+        """Return a copy of the policy under these multipliers, which standardises features as given."""
+        weights, biases = fold_inputs(self.network.weights, self.network.biases, window_inputs)
+        *hidden_weights, last_weight = weights
+        *hidden_biases, last_bias = biases
         mean_weight, std_weight = np.hsplit(last_weight, 2)
         mean_bias, std_bias = np.hsplit(last_bias, 2)
         return SquashedGaussianPolicy(
@@ -191,8 +187,7 @@ class SquashedGaussianActor(Stateful):
         """Take over the weights of an earlier :meth:`policy`."""
         weights = [*policy.weights[:-1], np.hstack([policy.weights[-1], policy.std_weight])]
         biases = [*policy.biases[:-1], np.hstack([policy.biases[-1], policy.std_bias])]
-        for own, given in zip(self.network.weights + self.network.biases, weights + biases, strict=True):
-            own[:] = given
+        self.network.set_layers(weights, biases)
 
 
 class Temperature(Stateful):

@@ -8,8 +8,8 @@ import numpy as np
 
 from agents.base import checks
 from agents.learning.learner import Plan
-from agents.learning.settings import Settings
-from agents.rollouts.buffer import Ending
+from agents.learning.returns import lookahead
+from agents.learning.window import EASE_IN, MultiplierSettings
 from agents.rollouts.sampler import Sampler
 
 _STEPS_IF_UNKNOWN = 100_000
@@ -20,10 +20,11 @@ _LEAST_STEPS = 8
 """An n-step return stops where its rollout does, so a rollout must be several times as long."""
 _FEW_INPUTS = 12
 """Up to so many features and actions, critics of 64 x 64 have been enough."""
-_LOOKAHEAD = {"time limit": (0.1, 100), "failure": (0.25, 100), "outcome": (0.4, 200)}
-"""For each :data:`Ending`, the steps that the critics look ahead: a share of the time limit, and the most."""
-_OUTCOME_UPDATES = 2.5
-"""So many times the updates, where an episode's worth lies in its last step and has to travel back."""
+CRITIC_WIDTHS = ((64, 64), (128, 128))
+_BACKUPS = 33
+"""An n-step return is as long as it takes for about so many backups to span the look ahead."""
+PRICE = 10.0
+"""At a multiplier of 1, a usual cost is worth so many deviations of a step's reward."""
 MOST_ENTROPY = 0.5
 """In nats for each action. The uniform distribution on [-1, 1] has 0.69, which no Gaussian's tanh reaches."""
 
@@ -44,7 +45,9 @@ PAPER: dict[str, Any] = {
     "num_envs": 1,
     "target_entropy": -1.0,
     "final_noise": 1.0,
-    "multiplier_rate": 1e-5,
+    "window": 0.0,
+    "multiplier_lr": 1e-5,
+    "buffer_megabytes": 2**14,
     "ease_in": 0.0,
     "validation": 0.0,
     "snapshots": False,
@@ -54,7 +57,7 @@ PAPER: dict[str, Any] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class SACSettings(Settings):
+class SACSettings(MultiplierSettings):
     """A setting left at None follows the budget and the episodes, never the task's name.
 
     Attributes:
@@ -64,7 +67,7 @@ class SACSettings(Settings):
         learning_rate, alpha_learning_rate: Adam's step size for the networks, and for the temperature.
         anneal: Whether the step size falls to a tenth over the run, and the entropy starts above its target.
         gamma: The critics' discount. It never changes what a limit means.
-        n_steps: The steps of real rewards in a target. None takes 3 if episodes can terminate, and else 1.
+        n_steps: The steps of real rewards in a target. None takes 1 to 3, the more the higher ``gamma``.
         tau: The share of the way that the target networks move for each update.
         batch_size: The transitions in a minibatch.
         updates_per_step: Updates of the critics for each step of the environment.
@@ -77,10 +80,9 @@ class SACSettings(Settings):
         target_entropy: The entropy to keep, in nats for each action, whose bounds count as -1 and 1.
         final_noise: With ``deterministic=True``, the share of the policy's noise with which training plays
             towards its end.
-        ease_in: The share of a run over which a cap on the multipliers rises from nearly 0, so that the task
-            is learned first. 0 keeps the limits from the start. None takes 0.6, or 0 with a controller.
-        multiplier_rate: If given, the multipliers follow plain dual ascent in place of our controller, with
-            this step for each update.
+        ease_in: The share of an agent's first run over which some episodes play under far lower multipliers,
+            so that the task is learned. 0 keeps the limits from the start. None takes 0.7, or 0 with a
+            controller.
     """
 
     hidden: tuple[int, ...] = (64, 64)
@@ -104,7 +106,6 @@ class SACSettings(Settings):
     target_entropy: float = -2.0
     final_noise: float = 0.3
     ease_in: float | None = None
-    multiplier_rate: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,33 +128,20 @@ class SACSettings(Settings):
         self.check("target_entropy", checks.number, at_least=-10, at_most=MOST_ENTROPY)
         self.check("final_noise", checks.number, at_least=0, at_most=1)
         self.check("ease_in", checks.number, optional=True, at_least=0, at_most=1)
-        self.check("multiplier_rate", checks.number, optional=True, above=0)
-
-    def ignored(self) -> dict[str, str]:
-        return {} if self.multiplier_rate is None else {"ease_in": "beside multiplier_rate"}
 
     def critic_widths(self, inputs: int) -> tuple[int, ...]:
         """Return ``critic_hidden``. Few inputs need no wide critic, and a narrow one is twice as fast."""
         if self.critic_hidden is not None:
             return self.critic_hidden
-        return (64, 64) if inputs <= _FEW_INPUTS else (128, 128)
+        return CRITIC_WIDTHS[inputs > _FEW_INPUTS]
 
-    def discount(self, horizon: int, ending: Ending) -> float:
-        """Return ``gamma``, by default from the steps that the critics have to look ahead.
+    def discount(self, horizon: int, steps: int) -> float:
+        """Return ``gamma``. These critics' errors compound, so they look half as far as on-policy ones."""
+        return 1 - 1 / max(lookahead(horizon, steps) / 2, 10) if self.gamma is None else self.gamma
 
-        Each further step adds noise to the values. A failure is seen coming, but an outcome may be far off.
-        An episode that cannot end early is a regulation task, cut off after many transients.
-        """
-        if self.gamma is not None:
-            return self.gamma
-        share, most = _LOOKAHEAD[ending]
-        return 1 - 1 / min(max(share * horizon, 10), most)
-
-    def update_rate(self, scheduled: float, ending: Ending) -> float:
-        """Return ``updates_per_step``, given the value that the budget alone would choose."""
-        if self.updates_per_step is None and ending == "outcome":
-            return min(_OUTCOME_UPDATES * scheduled, 1.0)
-        return scheduled
+    def return_steps(self, gamma: float) -> int:
+        """Return ``n_steps``."""
+        return self.n_steps or int(np.clip(round(1 / (1 - gamma) / _BACKUPS), 1, 3))
 
     def first_std(self, has_controller: bool) -> float:
         """Return ``initial_std``. From nothing, actions are about uniform; a controller's are dithered."""
@@ -177,13 +165,8 @@ class SACSchedule(NamedTuple):
     budget: int
     earlier_steps: int
 
-    @property
-    def window_steps(self) -> float:
-        """The latest steps from which a violation is estimated. More would make the multipliers lag."""
-        return min(0.03 * (self.earlier_steps + self.budget), 0.1 * self.budget)
-
     def maturity(self, progress: float) -> float:
-        """Return the progress over all the agent's runs, so that a second one does not ease in anew."""
+        """Return the progress over all the agent's runs."""
         return (self.earlier_steps + progress * self.budget) / (self.earlier_steps + self.budget)
 
 
@@ -204,9 +187,11 @@ def make_schedule(
         # A small budget says that steps are dear, and a large one that time is.
         "updates_per_step": float(np.clip(math.sqrt(30_000 / (earlier_steps + budget)), 0.25, 1)),
         "learning_starts": int(np.clip(budget / 50, 200, 5000)),
-        "ease_in": 0.0 if warm_start else 0.6,
+        "ease_in": 0.0 if warm_start else EASE_IN,
     }
     chosen |= {name: getattr(settings, name) for name in chosen if getattr(settings, name) is not None}
+    if earlier_steps:
+        chosen["ease_in"] = 0.0
     chosen["num_envs"] = sampler.factory.num_envs or chosen["num_envs"]
     iteration = int(np.clip(min((earlier_steps + budget) / _ITERATIONS_WANTED, budget / 50), 32, 500))
     steps = max(iteration // chosen["num_envs"], _LEAST_STEPS)

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from agents.base.archive import FORMAT_VERSION
 from agents.training.certification import limits_key
 
@@ -112,75 +110,3 @@ def migrate(stored: Stored, own_step: Callable[[Stored, int], None]) -> None:
         _STEPS[version](stored)
         own_step(stored, version)
     stored["format_version"] = FORMAT_VERSION
-
-
-# Each family's own settings and learner
-
-
-def migrate_actor_critic(stored: Stored, version: int) -> None:
-    """Rewrite a saved agent, in place, from format ``version`` to the next."""
-    if version == 1:
-        # Stable-Baselines3 trained it, and its critic and optimiser do not fit. Training goes on from the
-        # policy, whose noise must not be cut to today's bound.
-        stored["settings"]["largest_std"] = 100.0
-        stored["learner"] = None
-    elif version == 2 and stored["learner"] is not None:
-        learner = stored["learner"]
-        # Its critic was fitted to the plain reward, and its limits applied from the start.
-        learner["reward_offset"] = {"value": 0.0, "longest": 0}
-        over = np.ones(len(learner["multipliers"]), dtype=bool)
-        learner["ease_in"] = {
-            "start": 0.0,
-            "rewarded": True,
-            "searched": False,
-            "over": over,
-            "first_costs": None,
-        }
-        learner["ending"] = "time limit"
-        actor = learner["actor"]
-        actor["normalizer"] = {key: actor.pop(key) for key in ("moments", "shift", "scale")}
-
-
-# Format 2 stored both learners' settings in every file. These lists are that format's, and never change.
-_TABLE_SETTINGS = (
-    "kp ki kd exploration exploration_decay iterations max_iterations table_betas baseline_memory "
-    "variance_memory offset_memory model_margin"
-)
-_NETWORK_SETTINGS = (
-    "credit_gamma hidden critic_hidden activation squash initial_std largest_std normalize normalize_bounded "
-    "normalize_until batch_steps num_envs gae_lambda epochs minibatches learning_rate anneal clip_range "
-    "target_kl entropy sharpening survival first_multiplier smoothing proportional integral"
-)
-
-
-def migrate_vpg(stored: Stored, version: int) -> None:
-    """Rewrite ``settings``, ``arguments`` and ``learner`` in place."""
-    is_table = stored["policy"]["kind"] == "table"
-    settings = stored["settings"]
-    if version == 1:
-        stored["arguments"]["features_from"] = None
-        if is_table:
-            _rename_table_keys(stored["learner"], settings["episode_cap"])
-        else:  # its own networks and update are gone, so the actor-critic goes on from the policy
-            settings |= {"critic_hidden": settings["hidden"], "survival": 0.0, "largest_std": 100.0}
-            stored["learner"] = None
-    if version == 2:
-        if not is_table:
-            migrate_actor_critic(stored, version)
-        for name in (_NETWORK_SETTINGS if is_table else _TABLE_SETTINGS).split():
-            settings.pop(name, None)
-        if settings.get("max_iterations") is None:
-            settings.pop("max_iterations", None)
-
-
-def _rename_table_keys(learner: dict[str, Any], horizon: int) -> None:
-    integral = learner["multipliers"].pop("integral")
-    learner["multipliers"]["pid"] = {"integral": integral, "smoothed": np.zeros_like(integral)}
-    no_masks = np.zeros((0, learner["table"].shape[1]), dtype=bool)
-    learner |= {
-        "lagrangian": {"critic": learner.pop("critic"), "risks": {}},
-        "ascent": learner.pop("adam"),
-        "masks": {"states": np.zeros(0, dtype=np.int64), "masks": no_masks, "counts": np.zeros(0)},
-        "incumbent": None,
-        "lengths": [horizon, horizon],  # unknown until the next batch
-    }

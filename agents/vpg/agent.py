@@ -15,9 +15,8 @@ from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
 from agents.simulators.envs import EnvLike
-from agents.training import migrations
 from agents.training.agent import Agent
-from agents.vpg import utilities
+from agents.vpg import migrations, utilities
 from agents.vpg.features import Bins, FeatureFunction, Features, as_features, check_features, make_features
 from agents.vpg.network import NetworkLearner
 from agents.vpg.objective import Objective, UtilityEstimator
@@ -99,41 +98,29 @@ class VPG(Agent):
         action_repeat: int = 1,
         # VPGSettings
         gamma: float | None = None,
-        estimator: str = "plug_in",
+        estimator: str | None = None,
         estimator_memory: float | None = None,
         dual_step_size: float = 0.5,
-        critic: str = "td",
-        baseline: bool = True,
+        critic: str | None = None,
+        baseline: bool | None = None,
         parametrization: str = "softmax",
-        ascent: str = "adaptive",
+        ascent: str | None = None,
         step_size: float | None = None,
         batch_episodes: int | None = None,
         updates: int | None = None,
         # TableSettings
-        kp: float | None = None,
-        ki: float | None = None,
-        kd: float | None = None,
-        exploration: float = 1.0,
-        exploration_decay: float = 16.0,
+        exploration: float | None = None,
         iterations: int | None = None,
-        max_iterations: int = 200,
-        table_betas: tuple[float, float] = (0.5, 0.98),
-        baseline_memory: float = 0.8,
-        variance_memory: float = 0.8,
-        offset_memory: float = 0.9,
-        model_margin: float = 0.65,
         # NetworkSettings
         credit_gamma: float | None = None,
-        hidden: tuple[int, ...] = (64, 64),
+        hidden: tuple[int, ...] | None = None,
         critic_hidden: tuple[int, ...] | None = None,
         activation: str = "relu",
         squash: bool = False,
         initial_std: float | None = None,
         ease_in: float | None = None,
-        largest_std: float = 0.6,
         final_std: float | None = None,
         normalize: bool = True,
-        normalize_until: float = 0.4,
         batch_steps: int | None = None,
         num_envs: int | None = None,
         gae_lambda: float | None = None,
@@ -144,15 +131,9 @@ class VPG(Agent):
         clip_range: float = 0.2,
         target_kl: float = 0.03,
         entropy: float | None = None,
-        sharpening: float = 0.05,
-        survival: float = 0.6,
         published: bool = False,
-        first_multiplier: float = 0.5,
-        smoothing: float = 0.2,
-        proportional: float | None = None,
-        integral: float = 12.0,
-        max_multiplier: float = 7.0,
-        multiplier_lr: float = 0.01,
+        window: float | None = None,
+        multiplier_lr: float | None = None,
     ) -> None:
         self.utility: Utility | None = None if utility is None else as_utility(utility)
         check_features(self.utility, features, features_from)
@@ -168,9 +149,7 @@ class VPG(Agent):
         finite = is_tabular(self.observation_space, self.action_space)
         is_table = finite and self.features is None
         own, other = (TableSettings, NetworkSettings) if is_table else (NetworkSettings, TableSettings)
-        changes = dict(changes)
-        if changes.get("validation") is None:  # each learner has its own default
-            changes.pop("validation", None)
+        changes = {name: value for name, value in changes.items() if value is not None}
         own_names = {field.name for field in fields(own)}
         for field in fields(other):
             if field.name not in own_names and changes.pop(field.name, field.default) != field.default:
@@ -231,7 +210,7 @@ class VPG(Agent):
 
     @classmethod
     def _migrate(cls, stored: dict[str, Any], version: int) -> None:
-        migrations.migrate_vpg(stored, version)
+        migrations.migrate(stored, version)
 
     def _own_arguments(self) -> dict[str, Any]:
         stored: dict[str, Any] = {"utility": None, "features": None, "features_from": self.features_from}

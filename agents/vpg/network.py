@@ -17,7 +17,6 @@ from agents.actor_critic.networks import Batch, Minibatch, Slopes
 from agents.actor_critic.ppo_lagrangian import PPOLagrangianLearner, PPOLagrangianSettings
 from agents.actor_critic.settings import Schedule
 from agents.base.state import Declaration
-from agents.learning.lagrange import EaseIn
 from agents.learning.learner import Plan
 from agents.learning.statistics import safe_divisor
 from agents.rollouts.buffer import RolloutBuffer
@@ -55,15 +54,6 @@ def _ppo_settings(settings: NetworkSettings, objective: Objective | None) -> PPO
     return PPOLagrangianSettings(**values)
 
 
-class _EaseInWithoutWait(EaseIn):
-    """Does not wait for the task's reward: a utility of features pays a pseudo-reward in every episode."""
-
-    def update(
-        self, progress: float, duration: float, rewarded: np.ndarray, costs: np.ndarray, ends_early: bool
-    ) -> np.ndarray:
-        return super().update(progress, duration, np.ones_like(rewarded), costs, ends_early)
-
-
 class NetworkLearner(PPOLagrangianLearner):
     """Improves a network by the steps above. With no objective and default settings it is PPO-Lagrangian."""
 
@@ -86,8 +76,7 @@ class NetworkLearner(PPOLagrangianLearner):
             self._memory = 0.9 if settings.estimator == "saddle_point" else 0.5
         self._estimator = make_estimator(settings, objective.utility, self._memory) if objective else None
         self._lengths = np.zeros(0)
-        if self.scores_trajectories:
-            self._ease_in = _EaseInWithoutWait(self._costs.limits_on_totals)
+        self._seeks_reward = not self.scores_trajectories  # features pay a pseudo-reward in every episode
 
     # The pseudo-reward
 

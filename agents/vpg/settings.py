@@ -11,6 +11,8 @@ from agents.learning.settings import Settings
 PARAMETRIZATIONS = ("softmax", "direct")
 PAPER_STEP_SIZE = 0.1
 """Of plain ascent in the paper's Appendix C.4."""
+MEMORY = 0.8
+"""The weight that earlier batches keep in a table's baseline, and in the variance of its objective."""
 
 
 def discount(gamma: float | None, *, has_utility: bool, has_time_limit: bool) -> float:
@@ -100,9 +102,6 @@ class TableChoices(NamedTuple):
     updates: int
     iterations: int
     estimator_memory: float
-    kp: float
-    ki: float
-    kd: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,48 +109,18 @@ class TableSettings(VPGSettings):
     """The settings of :class:`VPG` on a task with Discrete observations and actions.
 
     Attributes:
-        kp, ki, kd: The PID gains of each multiplier, on the excess cost in standard deviations of an
-            episode's cost. By default 1, 0.02 (0.05 with Monte Carlo) and 0.
         exploration: Scales the fading floor on the probabilities. With 0 there is next to none.
-        exploration_decay: By the end of a run that floor has fallen by e to this power.
         iterations: The batches in a run, if every episode ran to the time limit: 40, or 400 with Monte Carlo.
-        max_iterations: With a model, batches grow so that there are about so many at most, however early
-            episodes end.
-        table_betas: Adam's two decay rates.
-        baseline_memory: The weight that earlier batches keep in the Monte Carlo baseline.
-        variance_memory: Their weight in the standard deviations that scale the multipliers.
-        offset_memory: Their weight in the correction of the model's costs by those of real episodes.
-        model_margin: The share of the usual margin inside a limit at which training with a model aims,
-            since the model knows the cost better than validation will.
     """
 
     validation: float = 0.12
-    kp: float | None = None
-    ki: float | None = None
-    kd: float | None = None
     exploration: float = 1.0
-    exploration_decay: float = 16.0
     iterations: int | None = None
-    max_iterations: int = 200
-    table_betas: tuple[float, float] = (0.5, 0.98)
-    baseline_memory: float = 0.8
-    variance_memory: float = 0.8
-    offset_memory: float = 0.9
-    model_margin: float = 0.65
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("kp", "ki", "kd"):
-            self.check(name, checks.number, optional=True, at_least=0)
-        if self.kp == self.ki == 0:
-            raise ValueError("With kp and ki both 0, no limit is held. Make one positive.")
-        for name in ("exploration", "baseline_memory", "variance_memory", "offset_memory"):
-            self.check(name, checks.number, at_least=0, at_most=1)
-        for name in ("exploration_decay", "model_margin"):
-            self.check(name, checks.number, at_least=0)
+        self.check("exploration", checks.number, at_least=0, at_most=1)
         self.check("iterations", checks.count, optional=True)
-        self.check("max_iterations", checks.count)
-        self.check("table_betas", _decay_rates)
 
     @property
     def has_model(self) -> bool:
@@ -166,9 +135,9 @@ class TableSettings(VPGSettings):
             step_size = PAPER_STEP_SIZE
         if self.has_model:
             # A model evaluates any policy, so one batch serves many steps, and its estimates need no mean.
-            usual = TableChoices(step_size, 20, 40, estimator_memory=0.0, kp=1.0, ki=0.02, kd=0.0)
+            usual = TableChoices(step_size, 20, 40, estimator_memory=0.0)
         else:
-            usual = TableChoices(step_size, 1, 400, estimator_memory=0.5, kp=1.0, ki=0.05, kd=0.0)
+            usual = TableChoices(step_size, 1, 400, estimator_memory=0.5)
         if self.estimator == "saddle_point":
             usual = usual._replace(estimator_memory=0.99)
         given = {name: getattr(self, name) for name in usual._fields if getattr(self, name) is not None}
@@ -177,30 +146,15 @@ class TableSettings(VPGSettings):
     def ignored(self) -> dict[str, str]:
         reasons = super().ignored()
         if self.has_model:
-            reasons |= dict.fromkeys(("baseline", "baseline_memory"), 'on a table with critic="td"')
-        else:
-            of_model = ("max_iterations", "offset_memory", "model_margin")
-            reasons |= dict.fromkeys(of_model, 'with critic="monte_carlo"')
-        if not self.baseline:
-            reasons["baseline_memory"] = "with baseline=False"
-        if self.ascent == "plain":
-            reasons["table_betas"] = 'with ascent="plain"'
-        if not self.exploration:
-            reasons["exploration_decay"] = "with exploration=0"
+            reasons["baseline"] = 'on a table with critic="td"'
         if self.batch_episodes:
-            reasons |= dict.fromkeys(("iterations", "max_iterations"), "beside batch_episodes")
+            reasons["iterations"] = "beside batch_episodes"
         return reasons
 
     def _optimizer_name(self, has_limit: bool) -> str:
         critic = "model-based" if self.has_model else "Monte Carlo"
         gradient = "natural" if self.has_model and self.ascent == "adaptive" else "policy"
         return f"{critic} {gradient} gradient on a table" + (" with a multiplier" if has_limit else "")
-
-
-def _decay_rates(name: str, value: object) -> tuple[float, ...]:
-    if not isinstance(value, list | tuple) or len(value) != 2:
-        raise TypeError(f"{name} must be a pair such as (0.9, 0.99), not {value!r}.")
-    return tuple(checks.number(f"each of {name}", rate, at_least=0, below=1) for rate in value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,7 +188,7 @@ class NetworkSettings(VPGSettings, PPOLagrangianSettings):
         if self.critic == "monte_carlo":
             reasons["gae_lambda"] = 'with critic="monte_carlo"'
         if self.ascent == "plain":
-            of_adam = ("anneal", "entropy", "sharpening", "minibatches")
+            of_adam = ("anneal", "entropy", "minibatches")
             reasons |= dict.fromkeys(of_adam, 'with ascent="plain"')
         elif self.step_size:
             reasons["learning_rate"] = "beside step_size"
@@ -265,5 +219,5 @@ TABLE_PRESETS: dict[str, dict[str, Any]] = {
 }
 NETWORK_PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "paper": {**_PAPER, "survival": 0.0, "ease_in": 0.0},
+    "paper": {**_PAPER, "window": 0.0, "ease_in": 0.0},
 }

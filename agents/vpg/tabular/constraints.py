@@ -14,13 +14,13 @@ from typing import ClassVar
 import numpy as np
 
 from agents.base.state import Declaration, Stateful
-from agents.learning.lagrange import PID
-from agents.learning.learner import Plan
+from agents.learning.costs import Excess
+from agents.learning.multipliers import Multipliers
 from agents.learning.statistics import safe_divisor
 from agents.rollouts.constraints import Chance, CVaR, Mean
 from agents.rollouts.problem import CMDP
 from agents.vpg.occupancy import PseudoReward
-from agents.vpg.settings import TableSettings
+from agents.vpg.settings import MEMORY, TableSettings
 from agents.vpg.steps import EpisodeSteps
 from agents.vpg.tabular.critics import MonteCarloCritic, TableTransitions, make_critic, merge_counts
 from agents.vpg.tabular.table import TableIndex
@@ -85,42 +85,28 @@ class Lagrangian(Stateful):
 
 
 class TableMultipliers(Stateful):
-    """One Lagrange multiplier for each limit, under PID control.
+    """The multipliers in the objective's units: 1 is the ratio of its deviation to that of a limit's term."""
 
-    Excess cost is measured in standard deviations of an episode's cost, and a multiplier in the ratio of the
-    objective's deviation to that one. The same gains then serve tasks in any units.
-    """
+    saved: ClassVar[Declaration] = {"control": "_control", "variance": "_variance"}
 
-    saved: ClassVar[Declaration] = {"pid": "_pid", "variances": "_variances"}
-
-    def __init__(self, settings: TableSettings, problem: CMDP) -> None:
-        gains = settings.choices()
-        self._pid = PID(len(problem.constraints), gains.kp, gains.ki, gains.kd)
+    def __init__(self, problem: CMDP) -> None:
+        self._control = Multipliers(len(problem.constraints), smoothing=1)  # a model's estimate has no noise
         self._limits = problem.limits
-        self._memory = settings.variance_memory
-        # A batch may hold none of a rare event, whose variance at the limit is known.
-        self._least_variances = [
-            c.limit * (1 - c.limit) if isinstance(c, Chance) else 0.0 for c in problem.constraints.values()
-        ]
-        self._variances: np.ndarray | None = None  # of the objective, and then of each limit's terms
+        self._variance: float | None = None
 
     def observe(self, objective: np.ndarray, terms: np.ndarray) -> None:
-        """Update the variances from a batch: each episode's pseudo-reward, and :meth:`CMDP.terms`."""
-        variances = np.concatenate([[objective.var()], np.maximum(terms.var(axis=1), self._least_variances)])
-        earlier = variances if self._variances is None else self._variances
+        """Update the objective's variance from each episode's pseudo-reward, and :meth:`CMDP.terms`."""
+        variance = float(objective.var())
+        earlier = variance if self._variance is None else self._variance
         if (terms.mean(axis=1) > self._limits).any():
             # Outside a limit the returns vary ever less, and the multiplier would shrink with them.
-            variances[0] = max(variances[0], earlier[0])
-        self._variances = self._memory * earlier + (1 - self._memory) * variances
+            variance = max(variance, earlier)
+        self._variance = MEMORY * earlier + (1 - MEMORY) * variance
 
-    def update(self, costs: np.ndarray, plan: Plan, progress: float) -> np.ndarray:
-        """Return the next multipliers, given the present estimate of what each limit bounds."""
-        deviations = np.sqrt(np.zeros(len(costs) + 1) if self._variances is None else self._variances)
-        targets = plan.cost_target(self._limits, deviations[1:], progress)
-        units = np.maximum(safe_divisor(deviations), 1e-9)
-        objective_unit, cost_units = units[0], units[1:]
-        excess = np.clip((costs - targets) / cost_units, -1, 1)
-        return np.maximum(self._pid.update(excess), 0) * objective_unit / cost_units
+    def update(self, excess: Excess) -> np.ndarray:
+        """Return the next multipliers."""
+        units = np.maximum(safe_divisor(np.append(np.sqrt(self._variance or 0), excess.deviation)), 1e-9)
+        return self._control.control(excess) * units[0] / units[1:]
 
 
 def _discounted_costs(steps: EpisodeSteps, constraint: Chance | CVaR, gamma: float) -> np.ndarray:
@@ -142,11 +128,8 @@ class MonteCarloRisk(Stateful):
         costs = _discounted_costs(steps, constraint, self._gamma)
         totals = steps.totals(costs, 1.0)
         self.value = float(constraint.terms(totals).mean())
-        value_at_risk = 0.0
-        if isinstance(constraint, CVaR):
-            value_at_risk = min(constraint.value_at_risk(totals), constraint.limit)
         totals_before, _ = steps.running_totals(costs)
-        self._step_costs = constraint.step_costs(totals_before, costs, value_at_risk)
+        self._step_costs = constraint.step_costs(totals_before, costs, constraint.pivot(totals))
         self._critic.observe(steps, policy)
 
     def evaluate(self, policy: np.ndarray) -> None:
@@ -171,7 +154,7 @@ class ModelRisk(Stateful):
         self._gamma = gamma
         self._index = index
         self._horizon = horizon
-        self._centre = constraint.threshold if isinstance(constraint, Chance) else constraint.limit
+        self._centre = constraint.edge
         self._unit = 0.0  # of the levels; the first batch sets it
         self._starts = np.zeros(index.shape[0])
         self._level_sums = np.zeros((2, _LEVELS))  # of the totals seen, and their number

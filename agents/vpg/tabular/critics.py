@@ -11,7 +11,7 @@ import numpy as np
 
 from agents.base.state import Declaration, Stateful
 from agents.vpg.occupancy import Occupancy, PseudoReward
-from agents.vpg.settings import TableSettings
+from agents.vpg.settings import MEMORY, TableSettings
 from agents.vpg.steps import EpisodeSteps
 from agents.vpg.tabular.table import TableIndex
 
@@ -58,7 +58,7 @@ class MonteCarloCritic(Stateful):
         states = self._pairs // n_actions
         earlier = self._return_sums.get(repr(gamma), np.zeros((2, n_states)))
         latest = [np.bincount(states, weights * returns, n_states), np.bincount(states, weights, n_states)]
-        self._return_sums[repr(gamma)] = self._settings.baseline_memory * earlier + latest
+        self._return_sums[repr(gamma)] = MEMORY * earlier + latest
         sums, total_weights = earlier
         return (sums / np.maximum(total_weights, 1e-300))[states]
 

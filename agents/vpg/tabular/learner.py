@@ -9,17 +9,16 @@ Each iteration plays a batch of episodes, and then repeats:
 """
 
 import math
-from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from agents.base.state import Declaration
+from agents.learning.costs import CostTracker
 from agents.learning.learner import Learner, Plan
 from agents.learning.statistics import safe_divisor
 from agents.policies.policy import Policy
 from agents.policies.table import TablePolicy
-from agents.rollouts.constraints import Chance, CVaR
 from agents.rollouts.episodes import EpisodeBatch
 from agents.rollouts.sampler import Sampler, draw_seeds
 from agents.vpg.estimators import make_estimator
@@ -33,6 +32,10 @@ _MIN_BATCH_EPISODES = 5
 """Fewer give no usable standard deviation of an episode's cost."""
 _MAX_BATCH_STEPS = 2_000_000
 """Bounds the memory that one recorded batch takes."""
+_MAX_ITERATIONS = 200
+"""With a model, batches grow so that there are about so many at most, however early episodes end."""
+_OFFSET_RATE = 0.1
+"""The weight of one batch in the correction of the model's costs by those of real episodes."""
 _TAIL_EPISODES = 5
 """A batch should hold so many episodes from the tail that a chance or a CVaR is about."""
 
@@ -69,6 +72,7 @@ class TabularLearner(Learner):
         "ascent": "_ascent",
         "multipliers": "_multipliers",
         "masks": "_masks",
+        "costs": "_costs",
     }
 
     def __init__(
@@ -86,7 +90,8 @@ class TabularLearner(Learner):
         self._table = np.full((n_states, n_actions), 1 / n_actions)
         self._estimator = make_estimator(settings, objective.utility, self._choices.estimator_memory)
         self._lagrangian = Lagrangian(settings, self._index, problem, objective.gamma)
-        self._multipliers = TableMultipliers(settings, problem)
+        self._multipliers = TableMultipliers(problem)
+        self._costs = CostTracker(problem, steady=settings.has_model)
         self._ascent = Ascent(settings, self._index.shape)
         self._masks = Masks(n_actions)
         self._best_greedy: np.ndarray | None = None
@@ -98,13 +103,13 @@ class TabularLearner(Learner):
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         problem, objective = self.problem, self._objective
         batch = self._collect(plan)
-        if self._settings.has_model:
-            plan = replace(plan, margin=self._settings.model_margin * plan.margin)
-        targets = plan.cost_target(problem.limits, batch.deployed_terms.std(axis=1), progress)
+        targets = self._costs.target(plan, progress)
         allowed = self._masks.allowed(self._index.shape)
         self._rank_best_greedy(batch, targets)
 
-        for update in range(self._choices.updates):
+        # The updates share the progress since the last batch.
+        moments = np.linspace(min(self._costs.progress, progress), progress, self._choices.updates + 1)[1:]
+        for update, moment in enumerate(moments.tolist()):
             greedy_costs = self._greedy_costs(batch, targets) if problem.deterministic else None
             costs = self._lagrangian.evaluate(self._masks.policy(self._table))
             occupancy = self._lagrangian.critic.occupancy(objective.gamma)
@@ -116,7 +121,8 @@ class TabularLearner(Learner):
                 if not problem.deterministic:
                     self._update_offsets(costs, batch.terms)
             deployed_costs = costs if greedy_costs is None else greedy_costs
-            multipliers = self._multipliers.update(deployed_costs + self._cost_offsets, plan, progress)
+            excess = self._costs.excess(plan, moment, deployed_costs + self._cost_offsets)
+            multipliers = self._multipliers.update(excess)
             if update == 0:
                 utility = float(objective.utility.value(occupancy))
                 row = {"utility": utility, **problem.columns("multiplier", multipliers)}
@@ -128,8 +134,7 @@ class TabularLearner(Learner):
 
     def _update_offsets(self, costs: np.ndarray, terms: np.ndarray) -> None:
         """Track what real episodes cost beyond the estimate: a model is biased if states are not Markov."""
-        rate = 1 - self._settings.offset_memory
-        self._cost_offsets += rate * (terms.mean(axis=1) - costs - self._cost_offsets)
+        self._cost_offsets += _OFFSET_RATE * (terms.mean(axis=1) - costs - self._cost_offsets)
 
     # Collecting a batch
 
@@ -142,9 +147,7 @@ class TabularLearner(Learner):
         settings = self._settings
         if settings.batch_episodes is not None:
             return settings.batch_episodes
-        constraints = self.problem.constraints.values()
-        tails = [c.limit for c in constraints if isinstance(c, Chance) and c.limit]
-        tails += [c.tail for c in constraints if isinstance(c, CVaR)]
+        tails = [constraint.deciding_share or 1 for constraint in self.problem.constraints.values()]
         for_tails = math.ceil(_TAIL_EPISODES / min(tails, default=1))
         if plan.episodes is None or plan.timesteps is None:  # a budget of seconds
             return max(256 if self.sampler.factory.native else 8, min(for_tails, 1024))
@@ -154,7 +157,7 @@ class TabularLearner(Learner):
         if settings.has_model:
             # Sweeps take as long as the time limit, so their number must not grow with it too.
             mean_length, longest_seen = self._lengths
-            episodes = max(episodes, int(plan.timesteps / mean_length) // settings.max_iterations)
+            episodes = max(episodes, int(plan.timesteps / mean_length) // _MAX_ITERATIONS)
             longest = min(longest, 4 * int(longest_seen))
         episodes = max(episodes, min(for_tails, plan.episodes // 40))  # a rare tail still leaves 40 batches
         return max(min(episodes, _MAX_BATCH_STEPS // longest), _MIN_BATCH_EPISODES)
@@ -167,9 +170,11 @@ class TabularLearner(Learner):
         """Play this iteration's episodes, and show them to the critics."""
         episodes = self._batch_episodes(plan)
         steps = self._play(self.behaviour(self.rng), episodes)
-        greedy_terms = None
+        deployed, greedy_terms = steps, None
         if greedy_episodes := self._greedy_episodes(episodes):
-            greedy_terms = self._observe(self._play(self.policy(), greedy_episodes, deterministic=True))
+            deployed = self._play(self.policy(), greedy_episodes, deterministic=True)
+            greedy_terms = self._observe(deployed)
+        self._costs.record(self.problem.values(deployed.batch).T, deployed.batch.lengths)
         terms = self._observe(steps)  # last, since a Monte Carlo critic keeps only the latest batch
         self._lengths = [len(steps) / episodes, len(steps.batch.rewards)]
         self._latest_batch_episodes = episodes

@@ -16,6 +16,10 @@ from agents.vpg.utilities.base import project_to_simplex, real_array
 
 MAX_TABLE_ENTRIES = 2**22
 LEAST_PROBABILITY = 1e-12
+_BETAS = (0.5, 0.98)
+"""Adam's decay rates. They are short, since a run has few steps."""
+_EXPLORATION_DECAY = 16.0
+"""By the end of a run, the floor on the probabilities has fallen by e to this power."""
 
 
 class TableIndex:
@@ -182,7 +186,7 @@ class Ascent(Stateful):
         epsilon = 1e-7 * max(np.sqrt(self._square.max()), np.abs(direction).max())
         step = np.zeros(table.shape)
         vectors = (array.reshape(-1) for array in (step, direction, self._mean, self._square))
-        adam(*vectors, self._count, self._step_size * (1.01 - progress), settings.table_betas, epsilon)
+        adam(*vectors, self._count, self._step_size * (1.01 - progress), _BETAS, epsilon)
         return step
 
     def project(
@@ -194,7 +198,7 @@ class Ascent(Stateful):
         fades with the visits to a state and with the run. An action that is never ``allowed`` drops to it.
         """
         settings = self._settings
-        fading = np.minimum((1 + counts) ** -0.25, np.exp(-settings.exploration_decay * progress**1.5))
+        fading = np.minimum((1 + counts) ** -0.25, np.exp(-_EXPLORATION_DECAY * progress**1.5))
         floor = np.maximum(settings.exploration * fading / table.shape[1], LEAST_PROBABILITY)[:, None]
         if settings.parametrization == "direct":
             moved = table + step

@@ -13,6 +13,7 @@ from agents.actor_critic.networks import Minibatch, PolicyNetwork, Recorder, Val
 from agents.actor_critic.ppo_lagrangian import clipped_objective, clipped_slopes
 from agents.actor_critic.settings import ActorCriticSettings
 from agents.learning.nn import Network, minibatch_rows
+from agents.learning.window import Window
 from agents.policies.distributions import Noise
 from agents.simulators.actions import action_layout
 from tests.agents.baselines.tasks import throttle
@@ -47,7 +48,7 @@ def papers_objective(kind, ratio, kl, advantages):
     if kind is PPOLagrangian:
         return torch.minimum(ratio * combined, clipped * combined).mean() / (1 + MULTIPLIERS.sum())
     if kind is FOCOPS:
-        return -((kl - ratio * combined / 1.5) * (kl <= kl.quantile(0.7))).mean()
+        return -((kl - ratio * combined / (1 + MULTIPLIERS.sum()) / 1.5) * (kl <= kl.quantile(0.7))).mean()
     violations = torch.maximum(ratio[:, None] * costs, clipped[:, None] * costs).mean(dim=0) + torch.tensor(
         EXCESS
     )
@@ -69,7 +70,8 @@ def test_the_actors_gradient(kind, space, activation, squash, rows):
         [np.ones((rows, 0), bool)]
         + [np.arange(n) != rng.integers(2 * n, size=(rows, 1)) for n in layout.sizes]
     )
-    recorder = Recorder(actor, 1, rows, 4)
+    recorder = Recorder(actor, 1, rows, 4, window := Window(0, 0, rng))
+    window.start(np.ones(rows, bool))
     actions = recorder.sample(rng.normal(size=(rows, 4)), Noise(rng, rows), masks if layout.sizes else None)
     advantages = rng.normal(size=(rows, 3))
     batch = actor.batch(
@@ -95,7 +97,7 @@ def test_the_actors_gradient(kind, space, activation, squash, rows):
     own = {P3O: {"kappa": 3}, FOCOPS: {"temperature": 1.5, "target_kl": kl.quantile(0.7).item() * 1.0001}}
     learner = kind(throttle, cost_limit={"left": 1, "right": 1}, **own.get(kind, {})).learner
     learner.multipliers = MULTIPLIERS
-    learner.excess = SimpleNamespace(per_step=EXCESS)
+    learner.excess = SimpleNamespace(amount=20 * EXCESS, length=20)
     minibatch = Minibatch(actor, batch, np.arange(rows))
     minibatch.backward(learner.surrogate(minibatch), entropy=0.1, bound_penalty=0.3)
     assert minibatch.ratio == pytest.approx(ratio.detach().numpy(), rel=1e-3)

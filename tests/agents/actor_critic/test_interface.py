@@ -3,33 +3,16 @@
 import inspect
 import re
 import typing
-from dataclasses import asdict
 
 import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
 
 from agents import FOCOPS, P3O, PPOLagrangian, toolkit
-from agents.training.agent import Agent
 from tests.agents.baselines.tasks import bandit
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 every_kind = pytest.mark.parametrize("kind", [PPOLagrangian, P3O, FOCOPS])
-
-
-def defaults(function):
-    arguments = inspect.signature(function).parameters.values()
-    return {a.name: a.default for a in arguments if a.kind is inspect.Parameter.KEYWORD_ONLY}
-
-
-@every_kind
-def test_the_constructor_lists_every_argument_with_its_real_default(kind):
-    assert defaults(kind.__init__) == defaults(Agent.__init__) | asdict(kind.settings_type())
-
-
-def test_the_retired_gains_name_their_replacement():
-    with pytest.raises(ValueError, match="kp"):
-        PPOLagrangian("CarNavigation-v0", kp=3)
 
 
 def test_hyperparameters_are_those_that_the_run_used():

@@ -2,18 +2,15 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit
 
 import agents
 from agents import FOCOPS, P3O, Chance, CVaR, PPOLagrangian
 from agents.actor_critic import learner
-from agents.actor_critic.costs import Excess
 from tests.agents.baselines.tasks import bandit, throttle
 from tests.toys import fingerprint
 
@@ -72,41 +69,6 @@ def test_a_deterministic_agent_is_held_to_the_limit_without_its_noise(seed):
     assert right > 3.9
 
 
-class Tightrope(gym.Env):
-    """Action 0 falls. The others pay 1 a step, and all but action 1 cost 1. Falling costs nothing."""
-
-    observation_space, action_space = Box(-1, 1, (1,)), Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        return np.zeros(1, np.float32), {"cost": 0.0}
-
-    def step(self, action):
-        return (
-            np.zeros(1, np.float32),
-            float(action > 0),
-            bool(action == 0),
-            False,
-            {"cost": float(action > 1)},
-        )
-
-
-def test_an_early_end_is_charged_for_the_steps_that_it_missed_at_first_and_not_in_the_end():
-    inner = PPOLagrangian(lambda: TimeLimit(Tightrope(), 10), cost_limit=1, gamma=1, gae_lambda=0, seed=0)
-    inner = inner.learner
-    inner.begin(plan := agents.toolkit.Plan(100, 0, 1000))
-    segment = inner._collect(plan)[0]
-    signals, values = np.zeros((*segment.rewards.shape, 2)), np.full((*segment.time.shape, 2), 3.0)
-    values[..., 0] = 1  # going on is worth more than the end's reward of 0
-    early, late = (
-        inner.advantages(segment, signals, values, progress)[1][segment.terminated] for progress in (0, 1)
-    )
-    assert early[:, 1] == pytest.approx(0.3 * (9 - segment.time[:-1][segment.terminated]))
-    assert early[:, 1].any()
-    assert not np.any([early[:, 0], *late.T])
-    values[..., 0] = -1  # now ending is a success
-    assert not inner.advantages(segment, signals, values, 0)[1][segment.terminated].any()
-
-
 @every_kind
 @pytest.mark.parametrize("env", ["CarNavigation-v0", "SafePendulum-v0"])
 def test_a_resumed_run_ends_as_an_unbroken_one_midway_through_episodes(kind, env, tmp_path):
@@ -132,44 +94,3 @@ def test_a_second_core_changes_nothing(monkeypatch):
 def test_it_trains_without_torch():
     code = "import sys, agents; agents.P3O('CarLure-v0').learn(3000); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-W", "ignore", "-c", code], text=True).strip() == "False"
-
-
-@pytest.mark.parametrize(("size", "period"), [(16, 4), (2, 3)])
-def test_an_event_counts_in_full_though_most_batches_have_none(size, period):
-    """One event in every few batches is over a limit of 1%, rare or not: the errors must say so."""
-    limits = {"cost_limit": None, "constraints": {"risk": Chance(0, 0.01)}}
-    inner = PPOLagrangian(bandit, num_envs=size, batch_steps=size, seed=0, **limits).learner
-    inner.begin(plan := agents.toolkit.Plan(1000, 0, 1000))
-    played, errors = inner._collect(plan)[0], []
-    for batch in range(40):
-        episodes = np.zeros((size, 2))
-        episodes[0, 1] = batch % period == 0
-        inner._costs.observe(segment := replace(played, episodes=episodes))
-        errors += [inner._costs.excess(segment, episodes.mean(axis=0)[1:], np.ones(1), plan, 0).relative]
-    assert np.mean(errors) > 0.4
-
-
-def multipliers_under(errors, kind, episodes_in_a_batch):
-    inner = kind(bandit, cost_limit=1, seed=0).learner
-    inner.begin(agents.toolkit.Plan(10_000, 0, 10_000))
-    inner._schedule = inner.schedule._replace(
-        iterations=200, horizon=1, num_envs=episodes_in_a_batch, steps=1
-    )
-    ones = np.ones(1)
-    excesses = (Excess(ones, ones, ones, error * ones, ones, ones, ones) for error in errors)
-    return np.ravel([inner.update_multipliers(excess) for excess in excesses])
-
-
-def test_a_noisy_error_does_not_pull_the_multiplier_off_its_bound():
-    """Three batches in five are over the target, so the integral has to rise more than it falls."""
-    multipliers = multipliers_under(np.tile(np.repeat([1, -1], [12, 8]), 30), PPOLagrangian, 64)
-    assert multipliers.max() == 7
-    assert np.median(multipliers[-100:]) == 7
-
-
-@pytest.mark.parametrize("kind", [PPOLagrangian, FOCOPS])
-def test_a_precise_error_does_not_wind_the_integral_up(kind):
-    """After a long time at its bound, the multiplier leaves it as soon as the cost nears the target."""
-    multipliers = multipliers_under(np.repeat([1, 0.01], [400, 20]), kind, 1000)
-    assert multipliers[399] == pytest.approx(multipliers.max())
-    assert multipliers[-1] < 0.9 * multipliers.max()

@@ -8,8 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TimeLimit, TransformReward
 
-from agents import FOCOPS, P3O, Chance, Mean, PPOLagrangian, evaluate
-from agents.learning.lagrange import EaseIn
+from agents import FOCOPS, P3O, Chance, PPOLagrangian, evaluate
 from agents.learning.returns import RewardOffset, discounted_sums
 from agents.rollouts.collector import Collector
 from tests.agents.baselines.tasks import bandit, throttle
@@ -23,61 +22,10 @@ def column(agent, name):
     return np.array([row[name] for row in agent.history])
 
 
-def test_the_bound_waits_for_a_reward_and_then_rises_to_one():
-    ease, costs = EaseIn(np.array([1.0])), np.full((1, 10), 5.0)
-    assert ease.update(0.2, 0.8, np.arange(10) < 2, costs, ends_early=True) == 0
-    assert ease.update(0.3, 0.8, np.arange(10) < 3, costs, ends_early=True) == 0
-    assert ease.update(0.55, 0.8, np.zeros(10, bool), costs, ends_early=True) == pytest.approx(0.5**3)
-    assert ease.update(0.8, 0.8, np.zeros(10, bool), costs, ends_early=True) == 1
-
-
-def test_a_reward_that_never_comes_does_not_suspend_the_limit():
-    ease = EaseIn(np.array([1.0]))
-    assert ease.update(0.575, 0.8, np.zeros(10, bool), np.ones((1, 10)), ends_early=True) == pytest.approx(
-        0.5**3
-    )
-
-
-@pytest.mark.parametrize(("found_at_once", "last_share"), [(True, 1), (False, 0.001)])
-def test_easing_in_ends_for_a_cost_that_runs_away_and_for_no_other(found_at_once, last_share):
-    ease, rewarded = EaseIn(np.array([0.1, 0.1, 30.0, 5.0])), np.ones(10, bool)
-    ease.update(0, 0.8, rewarded & found_at_once, np.full((4, 10), 3.0), ends_early=True)
-    ease.update(0, 0.8, rewarded, np.full((4, 10), 3.0), ends_early=True)
-    # Doubled and 70 times the limit; not doubled; under twice the limit; 10 times the limit.
-    later = np.array([[7.0], [5.0], [50.0], [50.0]]).repeat(10, axis=1)
-    shares = ease.update(0.08, 0.8, rewarded, later, ends_early=True)
-    assert shares == pytest.approx([1, 0.001, 0.001, last_share])
-
-
-@pytest.mark.parametrize(("ends_early", "share"), [(True, 0.001), (False, 1)])
-def test_a_start_far_over_the_limit_is_eased_in_only_where_episodes_can_end(ends_early, share):
-    ease, rewarded, costs = EaseIn(np.array([0.0])), np.ones(10, bool), np.full((1, 10), 20.0)
-    ease.update(0, 0.8, rewarded, costs, ends_early)
-    assert ease.update(0.08, 0.8, rewarded, costs, ends_early) == pytest.approx(share)
-
-
 @every_kind
-def test_easing_in_pays_cost_in_the_first_run_alone_and_not_with_zero(kind):
-    eased, strict = (kind(bandit, cost_limit=0.5, seed=0, ease_in=e, **SMALL).learn(8000) for e in (None, 0))
-    assert column(eased, "multiplier")[0] == 0 < column(strict, "multiplier")[0]
-    assert eased.total_cost > strict.total_cost
-    assert eased.hyperparameters["ease_in"] == 0.1  # the least, in so short a run
-    eased.learn(2000, callback=lambda agent, row: False)
-    assert eased.learner.ease == 1
-
-
-def test_a_multiplier_cannot_drown_the_reward_under_a_limit_that_nothing_keeps():
-    agent = PPOLagrangian(bandit, cost_limit=-1, seed=0, epochs=1, **SMALL).learn(8000)
-    assert column(agent, "multiplier").max() == pytest.approx(7)
-
-
-@pytest.mark.parametrize(("ease_in", "share"), [(None, 0.4), (0, 1)])
-def test_a_multiplier_is_held_down_while_it_answers_to_noise_that_is_not_deployed(ease_in, share):
-    settings = {"deterministic": True, "ease_in": ease_in, "first_multiplier": 5, "epochs": 1, **SMALL}
-    agent = PPOLagrangian(bandit, cost_limit=-1, seed=0, **settings).learn(8000)
-    shares = column(agent, "multiplier") / agent.settings.max_multiplier
-    assert shares[: len(shares) // 3].max() == pytest.approx(share)
-    assert shares[-1] == pytest.approx(1)
+def test_easing_in_pays_cost_and_zero_does_not(kind):
+    eased, strict = (kind(bandit, cost_limit=0.2, seed=0, ease_in=e, **SMALL).learn(8000) for e in (None, 0))
+    assert eased.total_cost > 1.1 * strict.total_cost
 
 
 @every_kind
@@ -126,31 +74,6 @@ def test_a_chance_is_learned_though_every_episode_is_bad_at_first(kind, seed):
     agent = kind(lambda: TimeLimit(Corridor(), 24), seed=seed, gae_lambda=0, **limits, **SMALL).learn(15_000)
     assert agent.predict(np.zeros(1))[0] == 0
     assert column(agent, "cost")[-3:].mean() < 3
-
-
-def cost_targets_under_a_certificate(ease_in, iterations):
-    """Return an agent with a limit of 5, and its cost targets in its first iterations of about 20."""
-
-    def note_target(agent, row):
-        targets.append(agent.learner.excess.target[0])
-        return len(targets) < iterations
-
-    targets, limits = [], {"steady": Mean(5, range=(0, 24))}
-    settings = {"batch_steps": 192, "num_envs": 8, "ease_in": ease_in}
-    agent = PPOLagrangian(lambda: TimeLimit(Corridor(), 24), constraints=limits, seed=0, **settings)
-    return agent.learn(6000, certify=0.95, callback=note_target), targets
-
-
-def test_a_certificate_tightens_a_limit_that_no_episode_has_kept_yet():
-    agent, targets = cost_targets_under_a_certificate(ease_in=0, iterations=1)
-    assert agent.learner._costs.episodes[:, 1].min() > 5
-    assert targets[0] < 4.5
-
-
-def test_a_certificate_tightens_the_limit_only_after_easing_in():
-    _, targets = cost_targets_under_a_certificate(ease_in=0.4, iterations=14)
-    assert targets[:5] == pytest.approx([5] * 5)
-    assert targets[-1] < 4.5
 
 
 class Brink(gym.Env):

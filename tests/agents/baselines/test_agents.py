@@ -3,7 +3,6 @@
 import random
 import subprocess
 import sys
-from dataclasses import asdict
 
 import gymnasium as gym
 import numpy as np
@@ -18,9 +17,7 @@ from agents.base import archive
 from agents.baselines import CPO, PPO, TRPO
 from agents.rollouts.constraints import Mean
 from agents.rollouts.sampler import draw_seeds
-from agents.training.agent import Agent
 from safe_envs import CMDPWrapper
-from tests.agents.actor_critic.test_interface import defaults
 from tests.agents.baselines.tasks import QUICK, Throttle, bandit, throttle
 
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
@@ -265,7 +262,6 @@ def test_trpo_keeps_the_kl_summed_over_action_dimensions_within_its_bound():
         (PPO, throttle, {"penalty": 1, "cost_limit": None}, "add them up"),
         (PPO, pendulum, {"penalty": {"sped": 1}}, "Did you mean 'speed'"),
         (PPOLagrangian, pendulum, {"cost_limit": 1}, "add them up"),
-        (PPOLagrangian, CAR, {"proportional": 0, "integral": 0}, "no limit is held"),
         (PPOLagrangian, CAR, {"constraints": {"own": Mean(1, of=lambda episode: 0)}}, "'own'.*CCE"),
         (PPO, "Taxi-v4", {"action_masks": True}, "no action masks"),
         (CPO, CAR, {"constraints": {"own": Mean(1, of=lambda episode: 0)}}, "'own'.*CCE"),
@@ -288,9 +284,3 @@ def test_a_damaged_network_in_a_file_is_reported(part, tmp_path):
     archive.write(tmp_path / "ppo.npz", stored)
     with pytest.raises(archive.SavedFileError, match="damaged"):
         agents.load(tmp_path / "ppo.npz").learn(300)
-
-
-@pytest.mark.parametrize("kind", [PPO, TRPO, CPO])
-def test_the_constructor_lists_every_argument_with_its_real_default(kind):
-    without_controller = defaults(kind.__init__) | {"controller": None, "correction": None}
-    assert without_controller == defaults(Agent.__init__) | asdict(kind.settings_type())

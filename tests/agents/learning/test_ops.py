@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agents.base.state import Stateful
-from agents.learning.lagrange import PID
+from agents.learning.multipliers import PID
 from agents.learning.nn import MLPLayout
 from agents.learning.returns import discounted_sums, generalized_advantages
 from agents.learning.statistics import RunningMoments, moving_magnitude

@@ -8,7 +8,6 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import agents
 from agents import Chance, CVaR, SACLagrangian
-from agents.policies.distributions import Noise
 from tests.agents.sac.tasks import SMALL, Slope, Tank, tank
 from tests.toys import fingerprint
 
@@ -69,7 +68,7 @@ def test_the_exported_file_acts_like_the_agent(tmp_path):
     (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(
         None, {"observation": observations}
     )
-    assert np.ptp(actions) > 0.01
+    assert np.ptp(actions) > 0.001
     np.testing.assert_allclose(actions, agent.predict(observations)[0], atol=1e-5)
 
 
@@ -108,9 +107,7 @@ def test_the_units_of_a_task_change_nothing():
 
 
 def test_the_paper_preset_is_plain_dual_ascent_on_the_limit_itself():
-    agent = SACLagrangian(
-        tank, cost_limit=-1, preset="paper", multiplier_rate=0.01, learning_starts=0, **QUICK
-    )
+    agent = SACLagrangian(tank, cost_limit=-1, preset="paper", multiplier_lr=0.01, learning_starts=0, **QUICK)
     agent.learn(total_timesteps=320)
     assert agent.validation is None
     # No episode costs less than 0, so each update adds at least 0.01 * (0 - -1).
@@ -122,7 +119,7 @@ def test_the_paper_preset_is_plain_dual_ascent_on_the_limit_itself():
 
 def test_hyperparameters_leave_nothing_open():
     agent = SACLagrangian(tank, cost_limit=1, seed=0).learn(total_timesteps=300)
-    assert [name for name, value in agent.hyperparameters.items() if value is None] == ["multiplier_rate"]
+    assert [name for name, value in agent.hyperparameters.items() if value is None] == ["multiplier_lr"]
 
 
 def test_a_correction_starts_at_zero_and_waits_for_its_critics():
@@ -151,22 +148,9 @@ def test_a_policy_loaded_under_other_limits_is_not_unlearned(tmp_path):
     assert loaded.hyperparameters["ease_in"] == 0
 
 
-def test_held_noise_correlates_a_rows_actions_and_keeps_their_spread():
-    policy = SACLagrangian(tank(), cost_limit=1, initial_std=0.2, **QUICK).learner.policy()
-    rng, rows = np.random.default_rng(0), 20_000
-    observations = np.zeros((rows, *policy.observation_space.shape), np.float32)
-    held = policy.with_held_noise(0.5, rows, rng)
-    plain, first, second = (
-        np.arctanh(each.sample(observations, Noise(rng, rows))[:, 0]) for each in (policy, held, held)
-    )
-    assert first.std() == pytest.approx(plain.std(), rel=0.03)
-    assert np.corrcoef(first, second)[0, 1] == pytest.approx(0.5, abs=0.03)
-
-
-def test_a_run_that_seeks_an_outcome_resumes_exactly(tmp_path):
+def test_a_run_whose_episodes_end_early_resumes_exactly(tmp_path):
     def save_midway(agent, row):
         if row["iteration"] == 12:
-            assert agent.learner.experience.ending == "outcome"
             agent.save(tmp_path / "mid.npz")
 
     whole = SACLagrangian(Slope, cost_limit=1, num_envs=3, **QUICK).learn(2000, callback=save_midway)

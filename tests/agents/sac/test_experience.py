@@ -39,7 +39,7 @@ def test_n_step_transitions_stay_within_one_episode(buffer_size):
     (batch,) = experience.batches(1, 500, GAMMA, 3, np.random.default_rng(0))
 
     spans = set()
-    for state, _, returns, discounts, next_state in zip(*batch, strict=True):
+    for state, _, returns, discounts, next_state, _ in zip(*batch, strict=True):
         start, end, length = int(state[0]), int(next_state[0]), state[1]
         assert next_state[1] == length
         spans.add(end - start)

@@ -9,6 +9,7 @@ from agents import SACLagrangian
 from agents.learning.nn import Network
 from agents.sac.experience import Transitions
 from agents.sac.networks import LOG_STD_RANGE, Temperature
+from agents.sac.settings import PRICE
 from tests.toys import dials
 
 ACTIVATIONS = {
@@ -67,8 +68,9 @@ class Case:
         for network in (learner.actor.network, *learner.critics.networks, *learner.critics.targets):
             network.parameters += rng.normal(0, 0.2, network.parameters.shape).astype(np.float32)
         learner.critics.scales = np.float32([3, 0.5, 2])
-        learner.multipliers.values = np.array([0.7, 0.2])
-        self.batch = Transitions(*(rng.standard_normal((ROWS, n), dtype=np.float32) for n in (1, 2, 3, 3, 1)))
+        learner.multipliers = np.array([0.07, 0.02])
+        arrays = (rng.standard_normal((ROWS, n), dtype=np.float32) for n in (3, 2, 3, 3, 3))
+        self.batch = Transitions(*arrays, offsets=rng.normal(size=ROWS))
         self.noise = rng.standard_normal((ROWS, 2), dtype=np.float32)
 
     def sample(self, states, parameters=None):
@@ -120,9 +122,8 @@ def test_the_actor_ascends_the_lagrangian(case):
     parameters = tensor(learner.actor.network.parameters)
     actions, log_probs = case.sample(states, parameters)
     reward, costs = case.values(learner.critics.networks, states, actions)
-    objective = (
-        reward - costs.relu() @ tensor(learner.multipliers.values) - learner.temperature.alpha * log_probs
-    )
+    prices = tensor(PRICE * np.exp(case.batch.offsets)[:, None] * learner.multipliers)
+    objective = reward - (costs.relu() * prices).sum(dim=1) - learner.temperature.alpha * log_probs
     objective.mean().backward()
     sample = learner.actor_gradient(case.batch, case.noise)
     assert_close(sample.log_probs, log_probs)
@@ -135,9 +136,10 @@ def test_the_policy_that_acts_is_the_one_that_is_trained(case):
             return case.noise
 
     policy, states = case.learner.policy(), case.batch.states
-    assert_close(policy.sample(states, FixedNoise()), case.sample(tensor(states))[0])
+    states[:, 1:] = np.log(case.learner.multipliers) / 2
+    assert_close(policy.sample(states[:, :1], FixedNoise()), case.sample(tensor(states))[0])
     case.noise[:] = 0
-    assert_close(policy.sample(states, None), case.sample(tensor(states))[0])
+    assert_close(policy.sample(states[:, :1], None), case.sample(tensor(states))[0])
 
 
 def test_the_temperature_follows_adam_on_its_logarithm():

@@ -67,7 +67,7 @@ def test_a_utilitys_limit_does_not_wait_for_a_reward_that_it_never_reads():
 
     agent = VPG(unpaid, utility=Entropy(), cost_limit=0.5, ease_in=0.5, seed=0, **SMALL).learn(3000)
     assert len(agent.history) >= 6
-    assert agent.history[1]["multiplier"] > 0
+    assert agent.history[1]["multiplier"] > 0.1
 
 
 def test_a_penalty_needs_no_features(seed):

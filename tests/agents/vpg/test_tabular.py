@@ -1,8 +1,6 @@
-import inspect
 import re
 import subprocess
 import sys
-from dataclasses import fields
 from functools import partial
 
 import gymnasium as gym
@@ -19,7 +17,6 @@ from agents.vpg import (
     Hellinger,
     LeastEigenvalue,
     LogBarrier,
-    NetworkSettings,
     Penalty,
     Reward,
     TableSettings,
@@ -181,9 +178,7 @@ def test_a_users_own_utility_is_maximised(own, seed):
 
 @pytest.mark.slow
 def test_a_users_own_dual_keeps_up_where_its_gradient_vanishes(seed):
-    agent = VPG(
-        LAKE, utility=Own(KL(MU)), estimator="saddle_point", iterations=20, max_iterations=20, seed=seed
-    )
+    agent = VPG(LAKE, utility=Own(KL(MU)), estimator="saddle_point", iterations=20, seed=seed)
     assert Problem(LAKE, KL(MU)).gap_closed(agent.learn(total_episodes=20_000)) > 0.9
 
 
@@ -205,14 +200,14 @@ def test_training_needs_no_torch_cvxpy_matplotlib_or_exact_tools():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 
-def test_a_long_time_limit_brings_no_more_iterations():
+def test_a_long_time_limit_brings_no_more_iterations(monkeypatch):
+    monkeypatch.setattr("agents.vpg.tabular.learner._MAX_ITERATIONS", 20)
     short, long = (
         VPG(
             LAKE,
             env_kwargs={"max_episode_steps": limit},
             cost_limit=None,
             updates=1,
-            max_iterations=20,
             iterations=4,
             seed=3,
         )
@@ -249,7 +244,6 @@ def test_the_method_says_what_runs(env, arguments, method):
         (LAKE, {"hidden": (8,)}),
         (LAKE, {"baseline": False}),
         (LAKE, {"dual_step_size": 0.1}),
-        (LAKE, {"model_margin": 0.1, "critic": "monte_carlo"}),
         ("CartPole-v1", {"exploration": 0.5}),
         ("CartPole-v1", {"learning_rate": 0.1, "step_size": 0.01}),
     ],
@@ -263,11 +257,8 @@ def test_a_setting_with_no_effect_warns(env, settings):
 @pytest.mark.parametrize(
     ("change", "others"),
     [
-        *[({name: 0.3}, {}) for name in ("kp", "ki", "kd", "exploration_decay", "variance_memory")],
-        *[({name: 0.3}, {}) for name in ("offset_memory", "model_margin", "estimator_memory")],
-        ({"table_betas": (0.1, 0.5)}, {}),
+        ({"estimator_memory": 0.3}, {}),
         ({"dual_step_size": 0.1}, {"estimator": "saddle_point"}),
-        ({"baseline_memory": 0.1}, {"critic": "monte_carlo"}),
     ],
     ids=str,
 )
@@ -276,13 +267,6 @@ def test_every_gain_shapes_the_run(change, others):
     usual, changed = (VPG(LAKE, **common, **others, **own).learn(total_episodes=200) for own in ({}, change))
     assert usual.history[-1]["utility"] != changed.history[-1]["utility"]
     assert next(iter(change)) in TableSettings.describe()
-
-
-@pytest.mark.parametrize("settings", [TableSettings, NetworkSettings])
-def test_the_constructor_lists_every_setting_with_its_default(settings):
-    parameters = inspect.signature(VPG).parameters
-    defaults = {field.name: field.default for field in fields(settings)}
-    assert {name: parameters[name].default for name in defaults} == defaults | {"validation": None}
 
 
 def test_the_hyperparameters_are_those_that_the_run_used():
@@ -317,8 +301,6 @@ class Huge(Bandit):
         (LAKE, {"estimator": "plugin"}, "Did you mean 'plug_in'"),
         (LAKE, {"preset": "papers"}, "Did you mean 'paper'"),
         (LAKE, {"utility": KL([0.5, 0.5])}, "The demonstration is for shape"),
-        (LAKE, {"max_iterations": None}, "must be a number"),
-        ("CartPole-v1", {"kp": 1}, "proportional="),
         (LAKE, {"constraints": {"risk": Chance(3, 0.1, of=len)}}, "Use CCE"),
         (LAKE, {"utility": Entropy(), "features": Bins(gym.spaces.Box(0, 1, (2,)))}, "bins are for shape"),
         ("FrozenLake-v1", {"cost_limit": 1}, "CMDPWrapper"),

@@ -1,0 +1,47 @@
+"""What the actor-critics with a learned multiplier share: its control, and the window about it."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from agents.actor_critic.learner import ActorCriticLearner
+from agents.actor_critic.settings import ActorCriticSettings
+from agents.base.state import Declaration
+from agents.learning.costs import Excess
+from agents.learning.multipliers import Multipliers
+from agents.learning.window import MultiplierSettings
+from agents.rollouts.sampler import Sampler
+
+
+@dataclass(frozen=True, kw_only=True)
+class LagrangianSettings(ActorCriticSettings, MultiplierSettings):
+    """The multiplier weighs standardised advantages, so nothing depends on the units of reward or cost."""
+
+
+class LagrangianLearner(ActorCriticLearner):
+    """An actor-critic with a Lagrange multiplier for each limit.
+
+    Attributes:
+        dual_ascent: Where the paper's multiplier starts, and the most that it may be.
+    """
+
+    saved: ClassVar[Declaration] = {"control": "_control"}
+    dual_ascent = (1.0, math.inf)
+    settings: LagrangianSettings
+
+    def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: LagrangianSettings) -> None:
+        super().__init__(sampler, rng, settings, settings.window)
+        self._control = Multipliers(len(self.multipliers))
+        if settings.multiplier_lr is not None:
+            self._control.values[:] = self.dual_ascent[0]
+        self.multipliers = self._control.values.copy()
+
+    def update_multipliers(self, excess: Excess) -> np.ndarray:
+        """Drive ``J_C - d`` to 0."""
+        if self.settings.multiplier_lr is not None:
+            return self._control.ascend(excess, self.settings.multiplier_lr, self.dual_ascent[1])
+        if self.waits:
+            return self._control.rest()
+        return self._control.control(excess, self.schedule.ease_in, self.window.opening)

@@ -1,0 +1,109 @@
+"""Lagrange multipliers: PI control of their logarithms, or else plain dual ascent."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from agents.base.state import Declaration, Stateful
+from agents.learning.costs import Excess
+
+LOG_RANGE = (-4.0, 4.0)
+"""Of a controlled multiplier. At either end, the cost or the reward has next to no say."""
+_CEILINGS = (0.0, 2.0, LOG_RANGE[1])
+"""The range's top at the start, once limits are eased in, and at the end. A policy that is still noisy, or
+has not learned the task, breaks a limit at any price. Under a huge one it would give the task up."""
+FIRST = 0.5
+_PROPORTIONAL_GAIN = 1.5
+_INTEGRAL_GAIN = 12.0
+"""Over a whole run. A lasting error takes a multiplier through its range in about half of one."""
+_SMOOTHING = 0.2
+"""The proportional term reads the mean error of about five updates, since one is noisy."""
+
+
+class PID(Stateful):
+    """PID control of one multiplier for each limit (Stooke, Achiam and Abbeel, 2020, Algorithm 2).
+
+    With ``e`` the error, ``s`` its moving average and ``I`` the integral, :meth:`update` returns
+    ``I + kp * s + kd * max(change in s, 0)``. The caller makes a multiplier of that: its positive part, or
+    its exponential.
+
+    Args:
+        limits: How many multipliers.
+        kp, ki, kd: The proportional, integral and derivative gains, for one update.
+        smoothing: The weight of the newest error in ``s``; with 1, ``s`` is ``e``.
+        integral_range: What ``I`` is clipped to, against wind-up.
+    """
+
+    saved: ClassVar[Declaration] = {"integral": "integral", "smoothed": "smoothed"}
+
+    def __init__(
+        self,
+        limits: int,
+        kp: float,
+        ki: float,
+        kd: float = 0.0,
+        *,
+        smoothing: float = 1.0,
+        integral_range: tuple[float, float] = (0.0, math.inf),
+    ) -> None:
+        self.kp = kp
+        self.ki = ki
+        self.kd = kd
+        self._smoothing = smoothing
+        self._integral_range = integral_range
+        self.integral = np.zeros(limits)
+        self.smoothed = np.zeros(limits)
+
+    def update(self, error: np.ndarray) -> np.ndarray:
+        """Return the control, (limits,), given how far each cost is over its target."""
+        smoothed = (1 - self._smoothing) * self.smoothed + self._smoothing * error
+        rise = np.maximum(smoothed - self.smoothed, 0)
+        self.smoothed = smoothed
+        self.integral = np.clip(self.integral + self.ki * error, *self._integral_range)
+        return self.integral + self.kp * smoothed + self.kd * rise
+
+
+class Multipliers(Stateful):
+    """One Lagrange multiplier for each limit, in units in which 1 weighs the cost like the reward.
+
+    A PI controller on :attr:`Excess.relative` sets the logarithm, since tasks need sizes far apart.
+
+    Attributes:
+        values: (limits,).
+    """
+
+    saved: ClassVar[Declaration] = {"values": "values", "pid": "_pid", "gain": "_gain"}
+
+    def __init__(self, limits: int, smoothing: float = _SMOOTHING) -> None:
+        self.values = np.full(limits, FIRST)
+        self._pid = PID(limits, _PROPORTIONAL_GAIN, 0, smoothing=smoothing, integral_range=LOG_RANGE)
+        self._gain = _PROPORTIONAL_GAIN
+        self._pid.integral[:] = math.log(FIRST)
+
+    def control(self, excess: Excess, ease_in: float = 0.0, damping: float = 1.0) -> np.ndarray:
+        """Move the multipliers so that each cost comes to its target, and return them.
+
+        Args:
+            ease_in: The share of the run over which the limits are eased in.
+            damping: The share of the proportional gain to use. The integral takes over what it gives up.
+        """
+        gain = damping * _PROPORTIONAL_GAIN
+        self._pid.integral = self._pid.integral + (self._gain - gain) * self._pid.smoothed
+        self._pid.kp = self._gain = gain
+        self._pid.ki = min(_INTEGRAL_GAIN * excess.share, gain / 3)  # a longer step would set off swings
+        ceiling = np.interp(excess.progress, (0, ease_in, 1), _CEILINGS)
+        self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
+        self._pid.integral = np.minimum(self._pid.integral, ceiling)
+        return self.values
+
+    def ascend(self, excess: Excess, rate: float, most: float = math.inf) -> np.ndarray:
+        """Take a step of projected dual ascent on ``J_C - d`` in its own units, as the papers do."""
+        self.values = np.clip(self.values + rate * (excess.estimate - excess.target), 0, most)
+        return self.values
+
+    def rest(self) -> np.ndarray:
+        """Put the multipliers at the foot of their range, and return them."""
+        self._pid.integral = np.full(len(self.values), LOG_RANGE[0])
+        self.values = np.exp(self._pid.integral)
+        return self.values

@@ -1,0 +1,159 @@
+"""A window of multipliers: each episode has its own, and the networks see it.
+
+One run then trains a path of policies from cautious to bold (compare Calvo-Fullana et al., 2021). A
+multiplier's *offset* is the logarithm of its ratio to the controlled one at the window's centre.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from agents.base import checks
+from agents.base.state import Declaration, Stateful
+from agents.learning.multipliers import LOG_RANGE
+from agents.learning.settings import Settings
+
+WIDTH = 0.7
+"""The default reach on either side of the centre: a factor of two. Episodes within it steer the centre."""
+EASE_IN = 0.7
+"""The default share of a first run over which limits are eased in."""
+_BOLD_SHARE = 0.3
+"""At first so many episodes draw from far below the window. They learn the task, whatever it costs."""
+_INPUT_STD = 0.5
+_NARROWS = (0.6, 1.0), (1.0, 0.05)
+"""The progress over which the window narrows, and to what share. Episodes on both sides of a limit can be
+on target together though no single policy is, so in the end the centre alone has to be."""
+_BEYOND = (1.4, 0.7)
+"""How far the path reaches past the window's cautious end, and past its bold one."""
+_PATH_POLICIES = 12
+PATH_STATES = 64
+"""About so many states show how a policy changes along the path."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiplierSettings(Settings):
+    """The settings of every agent with a window of multipliers.
+
+    Attributes:
+        window: How far an episode's multiplier may lie from the controlled one, in natural logarithms.
+            2 to 3 trains most of the frontier. With 0 the networks do not see it, and snapshots are the path.
+        multiplier_lr: If given, the step size of plain dual ascent on ``J_C - d`` in its own units, once for
+            each update. It replaces the PI controller.
+    """
+
+    window: float = WIDTH
+    multiplier_lr: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check("window", checks.number, at_least=0, at_most=4)
+        self.check("multiplier_lr", checks.number, optional=True, above=0)
+
+
+def eased(progress: float, ease_in: float) -> float:
+    """Return how far easing in has come, from 0 to 1."""
+    return min(progress / ease_in, 1.0) if ease_in else 1.0
+
+
+class Window(Stateful):
+    """Draws each episode's offset, which all limits share, and turns offsets into inputs of a network.
+
+    Args:
+        width: The reach of the offsets on either side of 0. With 0 there is no window.
+
+    Attributes:
+        size: The inputs that a network needs for it: one for each limit, or none.
+        offsets: (sub-environments,): those of the running episodes.
+        opening: The share of its width that the window has now.
+        played: Those of each :meth:`step` since :meth:`centre_on`.
+    """
+
+    resizable: ClassVar[Declaration] = {"offsets": "offsets"}
+
+    def __init__(self, limits: int, width: float, rng: np.random.Generator) -> None:
+        self.size = limits if width else 0
+        self.offsets = np.zeros(0)
+        self._width = width
+        self._rng = rng
+        self.centre_on(np.ones(limits))
+
+    def centre_on(self, multipliers: np.ndarray, progress: float = 0.0, ease_in: float = 0.0) -> None:
+        """Move the centre, before a rollout. While limits ease in, some draws lie far below the window."""
+        self._multipliers = multipliers
+        self._bold_share = _BOLD_SHARE * (1 - eased(progress, ease_in))
+        self.opening = float(np.interp(progress, *_NARROWS)) if self.size else 1.0
+        self.played: list[np.ndarray] = []
+
+    def draw(self, count: int) -> np.ndarray:
+        """Return so many new offsets."""
+        if not self.size:
+            return np.zeros(count)
+        is_bold, place = self._rng.random((2, count))
+        depth = max(self._logarithms(self._multipliers).max() - self._width - LOG_RANGE[0], 0)
+        within = (2 * place - 1) * self._width * self.opening
+        return np.where(is_bold < self._bold_share, -self._width - place * depth, within)
+
+    def start(self, which: np.ndarray) -> None:
+        """Draw offsets for the sub-environments in which an episode starts, given as a mask."""
+        self.offsets = np.resize(self.offsets, len(which))
+        self.offsets[which] = self.draw(int(np.count_nonzero(which)))
+
+    def step(self) -> np.ndarray:
+        """Note the running episodes' offsets in :attr:`played`, and return them."""
+        self.played.append(self.offsets)
+        return self.offsets
+
+    def _logarithms(self, multipliers: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(multipliers[: self.size], np.exp(LOG_RANGE[0])))
+
+    def inputs(self, offsets: np.ndarray | float = 0.0, centre: np.ndarray | None = None) -> np.ndarray:
+        """Return what a network sees of each limit's multiplier, (..., size): half of its logarithm."""
+        logarithms = self._logarithms(self._multipliers if centre is None else centre)
+        return (np.add.outer(offsets, logarithms) / 2).astype(np.float32)
+
+    def path(
+        self, centre: np.ndarray, features: np.ndarray, behaviour: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Return the :meth:`inputs` of a path of policies about these multipliers, from cautious to bold.
+
+        Most of them lie where the policy changes most, since it may swing within a small range of prices.
+
+        Args:
+            features: (states, features): a sample of standardised observations.
+            behaviour: From the actor's inputs to numbers that describe what it does.
+        """
+        grid = np.linspace(self._width + _BEYOND[0], -self._width - _BEYOND[1], 200)
+        seen = np.repeat(self.inputs(grid, centre), len(features), axis=0)
+        acts = behaviour(np.hstack([np.tile(features, (len(grid), 1)), seen])).reshape(len(grid), -1)
+        changes = np.abs(np.diff(acts, axis=0)).mean(axis=1)
+        distance = np.append(0, np.cumsum(changes + changes.mean() / 3 + 1e-12))
+        return self.inputs(np.interp(np.linspace(0, distance[-1], _PATH_POLICIES), distance, grid), centre)
+
+    @staticmethod
+    def steers(offsets: np.ndarray) -> np.ndarray:
+        """Return which offsets are near enough to the centre for their episodes to stand for it."""
+        return np.abs(offsets) <= WIDTH
+
+
+def spread_input_weights(weight: np.ndarray, inputs: slice) -> None:
+    """Widen the first weights of the window's inputs, or among many features they would count for nothing."""
+    weight[inputs] *= _INPUT_STD * len(weight) ** 0.5
+
+
+def fold_inputs(
+    weights: Sequence[np.ndarray], biases: Sequence[np.ndarray], inputs: np.ndarray
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return a copy of a network's layers with its last inputs fixed, as part of the first bias.
+
+    With ``inputs`` of shape (members, size), the result is a population with a member for each row.
+    """
+    kept = len(weights[0]) - inputs.shape[-1]
+    members = inputs.shape[:-1]
+    biases = [biases[0] + inputs @ weights[0][kept:], *biases[1:]]
+    weights = [weights[0][:kept], *weights[1:]]
+    return (
+        [np.broadcast_to(weight, members + weight.shape).copy() for weight in weights],
+        [np.broadcast_to(bias, members + bias.shape[-1:]).copy() for bias in biases],
+    )
