@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from agents.base.archive import SavedFileError
     from agents.cce import CCE
     from agents.evaluation.judge import certify, evaluate
+    from agents.evaluation.playback import ReplayDiffersWarning, replay
     from agents.evaluation.result import Evaluation
     from agents.evaluation.verification import verify
     from agents.policies.onnx import ExportWarning, read_onnx
@@ -36,6 +37,7 @@ __all__ = [
     "InfeasibleWarning",
     "Mean",
     "PPOLagrangian",
+    "ReplayDiffersWarning",
     "SACLagrangian",
     "SavedFileError",
     "Trajectory",
@@ -43,6 +45,7 @@ __all__ = [
     "evaluate",
     "load",
     "read_onnx",
+    "replay",
     "verify",
 ]
 
@@ -63,12 +66,14 @@ _HOMES = {
     "InfeasibleWarning": "training.candidates",
     "Frontier": "training.frontier",
     "Mean": "rollouts.constraints",
+    "ReplayDiffersWarning": "evaluation.playback",
     "SavedFileError": "base.archive",
     "Trajectory": "rollouts.episodes",
     "certify": "evaluation.judge",
     "evaluate": "evaluation.judge",
     "load": "registry",
     "read_onnx": "policies.onnx",
+    "replay": "evaluation.playback",
     "verify": "evaluation.verification",
 }
 _SUBPACKAGES = ("actor_critic", "baselines", "benchmark", "cce", "exact", "sac", "toolkit", "vpg")

@@ -52,6 +52,7 @@ def json_kind(name: str, format_name: str) -> FileKind:
 
 
 CERTIFICATE = json_kind("a certificate", CERTIFICATE_FORMAT)
+PAGE = FileKind("a page of safe-envs", _starts_with(rb"<!doctype html>\s+<!-- safe-envs -->"))
 GIF = FileKind("a GIF", _starts_with(rb"GIF8[79]a"))
 PNG = FileKind("a PNG image", _starts_with(rb"\x89PNG"))
 # ONNX has no magic number. A model starts with its IR version, and then one of its next six protobuf fields.

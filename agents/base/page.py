@@ -1,9 +1,11 @@
-"""The pieces of the report's HTML. Every text passes through ``escape``; every image is embedded."""
+"""The pieces of an HTML page. Every text passes through ``escape``; every image is embedded."""
 
 import base64
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
+
+import numpy as np
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 0 auto;
@@ -20,14 +22,31 @@ th, td { padding: .35rem .7rem; text-align: left; vertical-align: top; border-bo
 .plots, .films { display: grid; gap: 1rem; margin-top: 1.25rem }
 .plots { grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr)) }
 .films { grid-template-columns: repeat(auto-fill, minmax(min(14rem, 100%), 1fr)) }
-.plots figure { max-width: 46rem } .wide { max-width: 58rem }
+.plots figure { max-width: 46rem } .wide { max-width: 58rem } .wide, .full { margin-top: 1.25rem }
 figure { margin: 0 } img { max-width: 100% } figcaption { color: #445062; font-size: .9rem }
 pre { background: #f4f6f8; padding: .75rem; overflow-x: auto; font-size: .85rem }
+.banner { border-left: .5rem solid #8a6d00; background: #fff8e1; padding: .75rem 1rem; margin: 1rem 0 }
+.banner strong { font-size: 1.25rem } .banner p { margin: .25rem 0 0; color: inherit }
+.certified { border-color: #00795a; background: #e8f6f0 }
+.violated { border-color: #b34700; background: #fdece1 }
 """
 
 
 def element(tag: str, text: str) -> str:
     return f"<{tag}>{escape(text)}</{tag}>"
+
+
+def percent(share: float) -> str:
+    """Return a share with three significant digits, so that a rare event never reads as 0."""
+    return f"{np.format_float_positional(100 * share, precision=3, fractional=False, trim='-')}%"
+
+
+def banner(kind: str, headline: str, text: str) -> str:
+    return f'<div class="banner {escape(kind)}">{element("strong", headline)}{element("p", text)}</div>'
+
+
+def bullets(items: Sequence[str]) -> str:
+    return f"<ul>{''.join(element('li', item) for item in items)}</ul>"
 
 
 def heading(text: str, index: int) -> str:
@@ -46,18 +65,19 @@ def _row(tag: str, texts: Sequence[str], flagged: bool = False) -> str:
 def table(columns: Sequence[str], rows: Sequence[Sequence[str]], flagged: Sequence[bool] = ()) -> str:
     """Return a table. With ``flagged`` it is one of numbers, in which those rows are tinted."""
     body = "".join(_row("td", row, bool(flagged) and flagged[i]) for i, row in enumerate(rows))
-    content = f"<thead>{_row('th', columns)}</thead><tbody>{body}</tbody>"
+    content = f"<thead>{_row('th', columns) if columns else ''}</thead><tbody>{body}</tbody>"
     opening = "<table class=numbers>" if flagged else "<table>"
     return f"<div class=scroll>{opening}{content}</table></div>"
 
 
-def _picture(path: Path, caption: str) -> str:
-    kind = "gif" if path.suffix == ".gif" else "png"
-    source = f"data:image/{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
+def _picture(image: Path | bytes, caption: str) -> str:
+    content = image.read_bytes() if isinstance(image, Path) else image
+    kind = "gif" if content.startswith(b"GIF") else "png"
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
     return f'<figure><img alt="{escape(caption)}" src="{source}">{element("figcaption", caption)}</figure>'
 
 
-def gallery(kind: str, pictures: Sequence[tuple[Path, str]]) -> str:
+def gallery(kind: str, pictures: Sequence[tuple[Path | bytes, str]]) -> str:
     return f"<div class={kind}>{''.join(_picture(*picture) for picture in pictures)}</div>"
 
 
@@ -69,6 +89,6 @@ def document(title: str, parts: Sequence[str]) -> str:
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     body = "\n".join([element("h1", title), *parts])
     return (
-        f'<!doctype html>\n<html lang="en"><head>{head}{element("title", title)}'
+        f'<!doctype html>\n<!-- safe-envs -->\n<html lang="en"><head>{head}{element("title", title)}'
         f"<style>{_STYLE}</style></head>\n<body>\n{body}\n</body></html>\n"
     )

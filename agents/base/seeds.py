@@ -26,6 +26,11 @@ def draw_seeds(rng: np.random.Generator, episodes: int) -> np.ndarray:
     return rng.integers(2**63 - 1, size=episodes)
 
 
+def batch_generator(seeds: np.ndarray) -> np.random.Generator:
+    """Return the generator of a policy's noise in the episodes of these seeds, played side by side."""
+    return np.random.default_rng([int(seeds[0]), len(seeds)])
+
+
 def narrowed(seed: int) -> int:
     """Return a seed of training as a narrow one. One that is narrow already stays."""
     return seed if seed < 2 * _HALF else seed % _HALF

@@ -4,15 +4,21 @@ import json
 import tomllib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from agents.base import files
 from agents.base.files import to_json
 
 EXIT_STATUS = {"certified": 0, "undecided": 3, "violated": 4}
 """By a result's outcome. 1 is a certificate that was not reproduced, and 2 is bad input."""
 
+Report = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.html", help="Write a page with the verdict and the worst episodes."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 EnvKwargs = Annotated[
@@ -54,6 +60,15 @@ def parse_value(text: str) -> object:
         with suppress(ValueError):
             return json.loads(json.dumps(read(), default=str))  # A date stays text, as a run's files hold it.
     return text
+
+
+def checked_report(path: Path | None) -> Path | None:
+    """Return the value of ``--report`` as an absolute path, after checking that it can be written."""
+    if path is None:
+        return None
+    files.check_replaceable(path, files.PAGE)
+    files.writable_folder(path.parent)
+    return path.absolute()
 
 
 def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,8 +16,10 @@ from agents.cli.common import (
     EnvKwargs,
     Independent,
     Json,
+    Report,
     Seed,
     Workers,
+    checked_report,
     limit_arguments,
     parse_pairs,
     print_json,
@@ -64,11 +66,13 @@ def evaluate(
     episode_cap: EpisodeCap = None,
     independent: Independent = False,
     workers: Workers = 1,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
     """Evaluate a saved policy on fresh episodes, against its own limits. Exits with 4 if violated."""
     import agents
 
+    report = checked_report(report)
     named = _named_policy(run, env_id, env_kwarg, controller)
     folder = None if cost_limit else named.own_folder(deterministic)
     result = _judge(
@@ -88,8 +92,10 @@ def evaluate(
     try:
         if folder is not None and folder.revoke_certificate(result):
             typer.echo(f"This result has replaced the certificate in {run}.", err=True)
+            folder.write_report(result, named.policy, *named.environment())
     except OSError as error:
         warn(f"The certificate in {run} is out of date, and could not be replaced. {error}")
+    _write_report(result, report, named.policy, *named.environment())
     raise typer.Exit(EXIT_STATUS["violated"] if result.outcome == "violated" else 0)
 
 
@@ -107,6 +113,7 @@ def certify(
     episode_cap: EpisodeCap = None,
     independent: Independent = False,
     workers: Workers = 1,
+    report: Report = None,
     out: Annotated[
         Path | None,
         typer.Option(help="A file to write. A result on a run's own terms is also RUN/certificate.json."),
@@ -116,6 +123,7 @@ def certify(
     """Play until the limits are shown kept or broken. Exits with 0 if certified, 3 undecided, 4 violated."""
     import agents
 
+    report = checked_report(report)
     named = _named_policy(run, env_id, env_kwarg, controller)
     folder = None if cost_limit else named.own_folder(deterministic)
     paths = _certificate_paths(out, folder)
@@ -138,7 +146,18 @@ def certify(
         typer.echo(f"Wrote {path}.", err=True)
     if not paths:
         typer.echo("To keep this result, name a file with --out.", err=True)
+    if folder is not None and folder.certificate_path.resolve() in map(Path.resolve, paths):
+        folder.write_report(result, named.policy, *named.environment())
+    _write_report(result, report, named.policy, *named.environment())
     raise typer.Exit(EXIT_STATUS[result.outcome])
+
+
+def _write_report(
+    result: "Evaluation | None", path: Path | None, policy: object, env: Any, env_kwargs: Any
+) -> None:
+    if result is not None and path is not None:
+        result.report(path, policy, env, env_kwargs=env_kwargs)
+        typer.echo(f"Wrote {path}.", err=True)
 
 
 def _named_policy(
@@ -160,7 +179,7 @@ def _certificate_paths(out: Path | None, own_folder: "RunFolder | None") -> list
         files.writable_folder(path.parent)
         return path.absolute()
 
-    own_file = None if own_folder is None else own_folder.path / CERTIFICATE_FILE
+    own_file = None if own_folder is None else own_folder.certificate_path
     if out is None or (own_file is not None and out.resolve() == own_file.resolve()):
         return [] if own_file is None else [checked(own_file)]
     if out.name == CERTIFICATE_FILE and out.with_name(MANIFEST_FILE).exists():
@@ -210,12 +229,14 @@ def verify(
     env_id: OtherEnv = None,
     env_kwarg: EnvKwargs = None,
     workers: Workers = 1,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
     """Check a certificate by playing it again. Exits with 1 if it is not reproduced, else as certify does."""
     import agents
     from agents.cli.loading import id_or_factory
 
+    report = checked_report(report)
     named = _named_policy(policy, env_id, env_kwarg, controller)
     named.check_certificate_imports(certificate)
     env = None if env_id is None else id_or_factory(env_id)
@@ -230,6 +251,7 @@ def verify(
         print_json({**summary, "failures": found.failures, "replay": replay})
     else:
         print(found)
+    _write_report(found.replay, report, named.policy, env, env_kwargs)
     raise typer.Exit(EXIT_STATUS[found.outcome] if found.reproduced else 1)
 
 

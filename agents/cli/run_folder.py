@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from agents.base import archive
-from agents.base.files import PathLike, check_replaceable, json_kind, locked_folder, to_json, write_json
+from agents.base.files import PAGE, PathLike, check_replaceable, json_kind, locked_folder, to_json, write_json
 from agents.evaluation.result import Evaluation
 from agents.registry import AGENT_FILE, agent_class, load_for_command
 from agents.training.agent import Agent
@@ -21,6 +22,7 @@ MANIFEST_FILE = "run.json"
 CERTIFICATE_FILE = "certificate.json"
 EVALUATION_FILE = "evaluation.json"
 PICTURE_FILE = "comparison.png"
+REPORT_FILE = "report.html"
 _TENSORBOARD_FOLDER = "tensorboard"
 _VERDICT_FILES = (EVALUATION_FILE, CERTIFICATE_FILE)
 _RESULT_FILES = (*_VERDICT_FILES, PICTURE_FILE)
@@ -58,6 +60,10 @@ class RunFolder(ExitStack):
             return cls(path)
         is_runs_agent = path.name == AGENT_FILE and path.with_name(MANIFEST_FILE).exists()
         return cls(path.parent) if is_runs_agent else None
+
+    @property
+    def certificate_path(self) -> Path:
+        return self.path / CERTIFICATE_FILE
 
     @property
     def has_run(self) -> bool:
@@ -162,6 +168,8 @@ class RunFolder(ExitStack):
     def _remove(self, names: tuple[str, ...]) -> None:
         for name in names:
             (self.path / name).unlink(missing_ok=True)
+        if (page := self.path / REPORT_FILE).is_file() and PAGE.matches(page):
+            page.unlink()
 
     def _write_manifest(self, request: Request) -> None:
         head = {"format": FORMAT, "format_version": FORMAT_VERSION}
@@ -231,10 +239,17 @@ class RunFolder(ExitStack):
         return found
 
     def write_certificate(self, result: Evaluation) -> None:
-        result.save(self.path / CERTIFICATE_FILE)
+        result.save(self.certificate_path)
 
     def write_evaluation(self, result: Evaluation) -> None:
         write_json(self.path / EVALUATION_FILE, result.to_dict())
+
+    def write_report(self, result: Evaluation, policy: object, env: Any, env_kwargs: Any) -> None:
+        """Write the page of the folder's latest verdict. A file of the user's under that name stays."""
+        try:
+            result.report(self.path / REPORT_FILE, policy, env, env_kwargs=env_kwargs)
+        except OSError as error:
+            warnings.warn(f"The run's page was not written. {error}", stacklevel=2)
 
     def write_picture(self, agent: Agent) -> None:
         """Plot the agent's result beside its controller, if it began from one and they were compared."""

@@ -16,6 +16,8 @@ from agents.cli.common import (
     EnvKwargs,
     Independent,
     Json,
+    Report,
+    checked_report,
     limit_arguments,
     parse_bounds,
     parse_pairs,
@@ -96,6 +98,7 @@ def train(
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the run in the folder.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in the folder.")] = False,
+    report: Report = None,
     as_json: Json = False,
 ) -> None:
     """Train an agent into a run folder, with checkpoints, and evaluate it. Exits with 4 if violated."""
@@ -103,6 +106,7 @@ def train(
     from agents.cli.run_folder import RunFolder
     from agents.training.candidates import InfeasibleWarning
 
+    report = checked_report(report)
     if resume and overwrite:
         raise ValueError("Give --resume or --overwrite, not both.")
     if (agent is None or env_id is None) and not (resume and out):
@@ -157,6 +161,7 @@ def train(
                 trained = folder.start(defaults | request, given, overwrite=overwrite)
             evaluation = _write_verdicts(trained, folder, given)
             folder.write_picture(trained)
+            _write_pages(trained, folder, given, evaluation, report)
         except KeyboardInterrupt:
             advice = f"Stopped. To go on: {shlex.join(again)}" if folder.can_resume else _NOT_BEGUN
             print(advice, file=sys.stderr)
@@ -196,6 +201,28 @@ def _write_verdicts(trained: "Agent", folder: "RunFolder", given: dict[str, Any]
     folder.write_evaluation(evaluation)
     folder.revoke_certificate(evaluation)
     return evaluation
+
+
+def _write_pages(
+    trained: "Agent",
+    folder: "RunFolder",
+    given: dict[str, Any],
+    evaluation: "Evaluation | None",
+    report: Path | None,
+) -> None:
+    """Write the page of the folder's certificate, or else of the closing evaluation."""
+    from agents.evaluation.result import Evaluation
+
+    result = Evaluation.load(folder.certificate_path) if folder.certificate_path.exists() else evaluation
+    if result is None:
+        if report is not None:
+            warn("There is no verdict to report on. Give --certify, or --eval-episodes above 0.")
+        return
+    request = folder.request()
+    env, env_kwargs = (request | given)["env"], request.get("env_kwargs")
+    folder.write_report(result, trained, env, env_kwargs)
+    if report is not None:
+        result.report(report, trained, env, env_kwargs=env_kwargs)
 
 
 def _exit_status(trained: "Agent", folder: "RunFolder") -> int:

@@ -1,7 +1,7 @@
 """What an evaluation found."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -11,18 +11,16 @@ import numpy as np
 
 from agents.base import checks
 from agents.base.files import CERTIFICATE, CERTIFICATE_FORMAT, PathLike, write_json
+from agents.base.page import percent
 from agents.base.seeds import evaluation_seeds
+from agents.evaluation.playback import JudgedEpisode, episode_of, playback, ranking
+from agents.simulators.envs import EnvLike
 
 FORMAT_VERSION = 3
 _HEAD = {"format": CERTIFICATE_FORMAT, "format_version": FORMAT_VERSION}
 _DERIVED = ("distinct_episodes", "cost_bound_apart", "within_limit", "outcome", "episodes_needed", "verdict")
 _ARRAYS = ("episode_seeds", "episode_lengths", "episode_rewards", "episode_costs", "episode_digests")
 _SAMPLES = (*_ARRAYS, "episode_values", "provenance", "recorded")
-
-
-def percent(share: float) -> str:
-    """Return a share with three significant digits, so that a rare event never reads as 0."""
-    return f"{np.format_float_positional(100 * share, precision=3, fractional=False, trim='-')}%"
 
 
 def seed_entropy(seed: int, sequential: bool) -> list[int]:
@@ -294,6 +292,36 @@ class Evaluation:
             lines.append(f"gain    {self.improvement}")
         lines += [f"tried   {line}" for line in self.tried]
         return "\n".join(lines)
+
+    def worst(self, n: int = 3, limit: str | None = None) -> list[JudgedEpisode]:
+        """Return the ``n`` episodes that are furthest over a limit, or else nearest to one, the worst first.
+
+        Of equals, that with the lower reward comes first. ``agents.replay`` plays one again.
+
+        Args:
+            limit: The name of the constraint to go by. By default each has its say, on its own scale.
+        """
+        return [episode_of(self, number) for number in ranking(self, limit)[: checks.count("n", n)].tolist()]
+
+    def report(
+        self,
+        path: PathLike,
+        policy: object,
+        env: EnvLike | None = None,
+        *,
+        env_kwargs: Mapping[str, Any] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """Write one self-contained HTML page: the verdict, what it rests on, and the worst episodes.
+
+        Args:
+            policy, env, env_kwargs: As for ``agents.replay``. An agent adds its frontier and its gain.
+            labels: The signals to plot, with their names, as in ``{"observation[0]": "glucose"}``.
+        """
+        from agents.evaluation.report import write_report  # matplotlib is slow to import
+
+        with playback(self, policy, env, env_kwargs) as player:
+            write_report(self, path, player, policy, labels or {})
 
 
 def read_certificate(path: PathLike) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 import safe_envs
+from agents.base.page import percent
 from agents.base.seeds import evaluation_seeds
 from agents.evaluation import bounds
 from agents.evaluation.bounds import Range
@@ -33,7 +34,7 @@ from agents.evaluation.external import EvaluatedPolicy, ObjectiveEstimator
 from agents.evaluation.ranges import check_inside, cost_ranges, range_of
 from agents.evaluation.repetition import sample_of
 from agents.evaluation.replay import PlainPlayer, make_player
-from agents.evaluation.result import FORMAT_VERSION, ConstraintResult, Evaluation, percent, seed_entropy
+from agents.evaluation.result import FORMAT_VERSION, ConstraintResult, Evaluation, seed_entropy
 from agents.evaluation.sample import Sample
 from agents.evaluation.sequences import ConfidenceSequence
 from agents.policies.controllers import Controller

@@ -4,13 +4,16 @@ import sys
 import pytest
 
 from agents.cli import main
+from agents.cli.run_folder import RunFolder
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
+def cli(tmp_path, monkeypatch, capsys, request):
     """Run a command line in an empty folder, check its exit status, and return what it printed."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())  # a command adds its working folder
+    if "page" not in request.node.name:  # Drawing a run's page takes a second.
+        monkeypatch.setattr(RunFolder, "write_report", lambda *_: None)
 
     def run(line, status=0):
         with pytest.raises(SystemExit) as stop:

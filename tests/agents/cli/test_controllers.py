@@ -61,6 +61,23 @@ def test_a_controller_is_judged_by_itself(cli):
 
 
 @pytest.mark.slow
+def test_a_run_has_the_page_of_its_latest_verdict_and_no_other_file_is_replaced(cli):
+    train = (
+        "train cce heater:Heater --controller heater:Rule --parameter level=0:1 --timesteps 4000 --out run"
+    )
+    cli(f"{train} --certify")
+    assert "Certified at 95% confidence" in Path("run/report.html").read_text()
+    cli(f"certify run {OWN} --max-episodes 2 --report few.html", 3)
+    assert Path("run/report.html").read_text() == Path("few.html").read_text()
+    assert "Not certified" in Path("few.html").read_text()
+
+    Path("run/report.html").write_text("<!doctype html><p>mine")
+    assert "run/report.html" in cli(f"evaluate {OWN} --report run/report.html", 2)
+    assert "page was not written" in cli(f"{train} --overwrite")
+    assert Path("run/report.html").read_text().endswith("mine")
+
+
+@pytest.mark.slow
 def test_parameters_are_tuned_and_drawn(cli):
     tuned = cli(
         "train cce heater:Heater --controller heater:Rule --parameter level=0:1 --parameter steps=1..3 "
