@@ -69,10 +69,10 @@ def get_cost_range(env: gym.Env | VectorEnv) -> CostRange | None:
         if hasattr(layer, "episode_cost_range"):
             return layer.episode_cost_range(get_time_limit(env))
         if hasattr(layer, "cost_range"):
-            return _hull([layer.cost_range])
+            return hull([layer.cost_range])
         if hasattr(layer, "cost_limit") and layer is not stack[-1]:
             return None  # a wrapper with a limit of its own may have a cost of its own too
-    return _hull(_ask_members(stack[-1], get_cost_range))
+    return hull(_ask_members(stack[-1], get_cost_range))
 
 
 def get_cost_dropper(env: gym.Env | VectorEnv) -> str | None:
@@ -156,11 +156,11 @@ def _plain_limit(limit: Any) -> CostLimit | None:
     return None if limit is None else float(limit)
 
 
-def _hull(ranges: list[Any]) -> Any:
+def hull(ranges: list[Any]) -> Any:
     """The narrowest range that holds all of ``ranges``, name by name if they are dicts."""
     if not ranges or any(each is None for each in ranges):
         return None
     if isinstance(ranges[0], Mapping):
-        hulls = {name: _hull([each.get(name) for each in ranges]) for name in ranges[0]}
+        hulls = {name: hull([each.get(name) for each in ranges]) for name in ranges[0]}
         return {name: hull for name, hull in hulls.items() if hull is not None} or None
     return float(min(low for low, _ in ranges)), float(max(high for _, high in ranges))

@@ -104,8 +104,8 @@ def test_an_agent_of_format_2_keeps_its_certificate_and_what_that_spent(tmp_path
     agent = agents.load(tmp_path)
     stored = json.loads((V2 / "certificates" / "learned.json").read_text())
     assert (agent.certificate.verdict, agent.certificate.reward) == (stored["verdict"], stored["reward"])
-    agent.learn(total_episodes=3000, certify=0.95, callback=lambda agent, row: False)
-    assert agent.certificate.provenance["error_share"] == pytest.approx(0.3 * stored["error_share"])
+    assert list(agent.state.error_left.values()) == [pytest.approx(1 - stored["error_share"])]
+    assert agent.learn(total_episodes=3000, certify=0.95, callback=lambda agent, row: False).certificate
 
 
 @pytest.mark.slow

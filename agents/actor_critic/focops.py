@@ -9,7 +9,7 @@ the likelihood ratio and ``d`` the cost target, each iteration:
 3. Stops once the mean KL divergence passes ``delta``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -25,6 +25,7 @@ from agents.learning.settings import records_arguments
 from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
+from agents.simulators.cases import HELD_OUT, Scenarios
 from agents.simulators.envs import EnvLike
 
 
@@ -87,6 +88,9 @@ class FOCOPS(ActorCritic):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,

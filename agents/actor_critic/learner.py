@@ -27,7 +27,7 @@ from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.collector import Collector
 from agents.rollouts.constraints import require_step_costs
-from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.rollouts.sampler import Sampler
 from agents.training.agent import Agent
 
 _FINAL_LR_FRACTION = 0.02
@@ -251,7 +251,7 @@ class ActorCriticLearner(Learner):
         """
         window = self.window
         if self.iteration_steps(plan) is None:
-            seeds = draw_seeds(self.rng, self.iteration_episodes(plan))
+            seeds = self.sampler.draw_seeds(self.rng, self.iteration_episodes(plan))
             drawn = window.draw(len(seeds))
             policy = self.actor.policy(window.inputs(drawn)) if window.size else self.policy()
             episodes = self.sampler.run(policy, seeds.reshape(policy.members, -1), record=True)

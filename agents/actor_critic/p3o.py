@@ -9,7 +9,7 @@ With ``r`` the likelihood ratio and ``d`` the cost target, each iteration minimi
 Limits here are on an episode's total, so one over its length stands for ``1 - gamma``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -26,6 +26,7 @@ from agents.learning.statistics import safe_divisor
 from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
+from agents.simulators.cases import HELD_OUT, Scenarios
 from agents.simulators.envs import EnvLike
 
 
@@ -85,6 +86,9 @@ class P3O(ActorCritic):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,

@@ -13,7 +13,7 @@ is the *cost target*: the user's limit, less a margin that lets fresh episodes c
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,6 +30,7 @@ from agents.policies.controllers import ControlLaw, CorrectionSize
 from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
+from agents.simulators.cases import HELD_OUT, Scenarios
 from agents.simulators.envs import EnvLike
 
 
@@ -110,6 +111,9 @@ class PPOLagrangian(ActorCritic):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,

@@ -1,6 +1,6 @@
 """The baselines as agents. Nothing here imports torch until a learner is made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from agents.learning.settings import records_arguments
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import EPISODE_CAP, FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
+from agents.simulators.cases import HELD_OUT, Scenarios
 from agents.simulators.envs import EnvLike
 from agents.training.agent import Agent
 
@@ -70,6 +71,9 @@ class PPO(_PenalisedBaseline):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,
@@ -124,6 +128,9 @@ class TRPO(_PenalisedBaseline):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,
@@ -183,6 +190,9 @@ class CPO(_Baseline):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,

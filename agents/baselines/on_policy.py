@@ -28,7 +28,7 @@ from agents.learning.statistics import ObservationNormalizer, centred, moving_ma
 from agents.policies.network import NetworkPolicy
 from agents.policies.policy import Policy
 from agents.rollouts.episodes import EpisodeBatch, join
-from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.rollouts.sampler import Sampler
 from agents.simulators.actions import action_layout
 
 _BATCH_STEPS = (2000, 16_000)
@@ -192,7 +192,7 @@ class BaselineLearner(Learner):
         return max(episodes - episodes % 16 if episodes > 32 else episodes, _MIN_EPISODES)
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
-        seeds = draw_seeds(self.rng, self.iteration_episodes(plan))
+        seeds = self.sampler.draw_seeds(self.rng, self.iteration_episodes(plan))
         rollouts = join(list(self.sampler.stream(self.policy(), seeds, record=True)), len(seeds))
         steps = int(rollouts.lengths.sum())
         self.memory["steps"] = np.array(self.memory["steps"] + steps)

@@ -21,6 +21,7 @@ from agents.rollouts.constraints import AnyConstraint, EpisodeFunction, apply
 from agents.rollouts.episodes import EpisodeBatch
 from agents.rollouts.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
+from agents.simulators.cases import HELD_OUT, Scenarios
 from agents.simulators.envs import EnvLike
 from agents.training import acting
 from agents.training.agent import Agent
@@ -69,6 +70,9 @@ class CCE(Agent):
         controller: ControlLaw | None = None,
         parameters: Mapping[str, Bounds] | None = None,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,

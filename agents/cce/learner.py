@@ -30,7 +30,7 @@ from agents.policies.policy import Policy
 from agents.rollouts.constraints import Chance, EpisodeFunction, apply
 from agents.rollouts.episodes import EpisodeBatch, totals
 from agents.rollouts.problem import CMDP
-from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.rollouts.sampler import Sampler
 
 _ITERATIONS_WANTED = 600  # with fewer, another iteration gains more than another episode for each sample
 _MOST_EPISODES = 8
@@ -228,9 +228,9 @@ class EliteLearner(PopulationLearner):
         # 2. Estimate G and H.
         episodes = self.episodes_each(plan)
         if self.settings.common_starts:
-            seeds = np.tile(draw_seeds(self.rng, episodes), (len(samples), 1))
+            seeds = np.tile(self.sampler.draw_seeds(self.rng, episodes), (len(samples), 1))
         else:
-            seeds = draw_seeds(self.rng, len(samples) * episodes).reshape(len(samples), episodes)
+            seeds = self.sampler.draw_seeds(self.rng, len(samples) * episodes).reshape(len(samples), episodes)
         played = self.play(samples, seeds)
         values_by_sample = np.split(played.values, len(samples), axis=1)
         constraints = [problem.terms(values).mean(axis=1) for values in values_by_sample]
@@ -309,7 +309,9 @@ class PairLearner(PopulationLearner):
         means = np.tile(self.search.mean, (population - paired, 1))
 
         # 2. Estimate G and H. The two samples of a pair play the same episodes.
-        seeds = draw_seeds(self.rng, population * self.episodes_each(plan)).reshape(population, -1)
+        seeds = self.sampler.draw_seeds(self.rng, population * self.episodes_each(plan)).reshape(
+            population, -1
+        )
         if settings.common_starts:
             seeds[pairs:paired] = seeds[:pairs]
         played = self.play(np.vstack([samples, means]), seeds)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 from gymnasium import Space
 
 from agents.base import fingerprint, spaces
@@ -47,6 +48,8 @@ class TrainedAgent(ABC):
     cost_gamma: float
     constraints: dict[str, AnyConstraint]
     settings: Any
+    scenarios: dict[str, Any]
+    used_records: np.ndarray
 
     @property
     @abstractmethod

@@ -1,6 +1,6 @@
 """``evaluate`` and ``certify``: play fresh episodes and say whether a policy keeps its limits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,6 +26,7 @@ from agents.rollouts.problem import (
 )
 from agents.rollouts.remote import usable_pool
 from agents.rollouts.sampler import Sampler
+from agents.simulators.cases import Cases, Scenarios
 from agents.simulators.envs import EnvFactory, EnvLike
 from agents.simulators.parallel import Pool
 
@@ -44,6 +45,19 @@ def own_limits(agent: TrainedAgent) -> dict[str, Any]:
     return {"cost_limit": None, "constraints": agent.constraints, "cost_gamma": agent.cost_gamma}
 
 
+def _cases(agent: object, scenarios: Scenarios | None, records: Sequence[Any] | None, episodes: int) -> Cases:
+    cases = Cases(scenarios, records)
+    if episodes < cases.count:
+        raise ValueError(
+            f"{episodes} episodes are too few for {cases.count} scenarios. Give each at least one."
+        )
+    if cases.size and isinstance(agent, TrainedAgent):
+        cases.exclude(agent.used_records)
+        if cases.used.all():
+            raise ValueError("The agent has trained on or spent every one of these records. Give new ones.")
+    return cases
+
+
 def evaluate(
     agent: object,
     env: EnvLike,
@@ -57,6 +71,8 @@ def evaluate(
     constraints: Constraints | None = None,
     cost_gamma: float = 1.0,
     env_kwargs: Mapping[str, Any] | None = None,
+    scenarios: Scenarios | None = None,
+    records: Sequence[Any] | None = None,
     episode_cap: int | None = None,
     utility: TrainedAgent | None = None,
     independent: bool = False,
@@ -83,6 +99,10 @@ def evaluate(
         constraints: Further constraints by name: :class:`Mean`, :class:`Chance` or :class:`CVaR`.
             None removes the agent's of that name.
         cost_gamma: The discount in the totals that means and CVaRs bound. A chance is of the plain total.
+        scenarios: Variants of the plant by name, in each of which every limit must hold. Each is a dict that
+            is added to ``env_kwargs``, or an environment. They share the episodes.
+        records: Logged cases, such as days. Each episode gets one, as ``options["record"]`` in ``reset``, and
+            none plays twice in a scenario. Those that an agent has trained on or spent are left out.
         episode_cap: The steps after which an episode with no time limit is cut off, which rules out a
             certificate. The default is the agent's own setting, or 1,000.
         utility: The agent whose utility is reported. The default is the one that is judged, if it has one.
@@ -98,6 +118,7 @@ def evaluate(
     'certified at 95% confidence'
     """
     episodes = checks.count("episodes", episodes, at_most=MAX_EPISODES)
+    cases = _cases(agent, scenarios, records, episodes)
     request = Request(
         agent=agent,
         seed=seed,
@@ -114,7 +135,7 @@ def evaluate(
         workers=workers,
         progress_bar=progress_bar,
     )
-    with closing(EnvFactory(env, env_kwargs)) as factory:
+    with closing(EnvFactory(env, env_kwargs, cases)) as factory:
         return request.run(factory, lambda test, show: test.add(episodes, show), episodes)
 
 
@@ -131,6 +152,8 @@ def certify(
     constraints: Constraints | None = None,
     cost_gamma: float = 1.0,
     env_kwargs: Mapping[str, Any] | None = None,
+    scenarios: Scenarios | None = None,
+    records: Sequence[Any] | None = None,
     episode_cap: int | None = None,
     utility: TrainedAgent | None = None,
     independent: bool = False,
@@ -148,6 +171,7 @@ def certify(
     'violated'
     """
     most = checks.count("max_episodes", max_episodes, at_most=MAX_EPISODES)
+    cases = _cases(agent, scenarios, records, most)
     request = Request(
         agent=agent,
         seed=seed,
@@ -171,7 +195,7 @@ def certify(
                 test.player.replay(final=False)
             test.add(min(test.next_look(), most - test.episodes), show)
 
-    with closing(EnvFactory(env, env_kwargs)) as factory:
+    with closing(EnvFactory(env, env_kwargs, cases)) as factory:
         return request.run(factory, until_settled, most)
 
 
@@ -222,6 +246,10 @@ class Request:
             raise ValueError("There is no limit to certify. Give cost_limit= or constraints=.")
         if agent is not None and self.deterministic and agent.acts_with_noise():
             caveats.append("it is for the most likely actions, and not for the agent's default of sampling")
+        if agent is not None and (
+            left_out := [name for name in agent.scenarios if name not in problem.scenarios]
+        ):
+            caveats.append(f"the agent's scenario {left_out[0]!r} was not played")
         seed = checks.seed_or_entropy(self.seed)
         scorer = self.utility or agent
         user_code = evaluated.policy.user_code

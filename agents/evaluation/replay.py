@@ -320,10 +320,11 @@ class PlainPlayer(Player):
         It does where a seed rewinds a record, but also where it seeds a generator of the simulator's own.
         """
         sampler, first = self._sampler, self._landmarks["first"].episodes[0]
-        if self._resets_differ is None and sampler.factory.native:
+        if self._resets_differ is None and (sampler.factory.native or sampler.factory.cases.size):
             self._resets_differ = False
         if self._resets_differ is None:
             simulator, settings = sampler.factory.simulator(), replace(self._settings, horizon=len(first))
+            rewinding.enter_scenario(simulator, first.seed)
             rewinding.skip_ahead(simulator, first.seed)
             again = sampler.run_here(
                 simulator, self._evaluated.policy, first.seed, settings, seed_reset=False
@@ -334,9 +335,12 @@ class PlainPlayer(Player):
     def _is_rewound(self, sample: Sample) -> bool:
         if not self._plain_resets_differ():
             return False
-        if super()._is_rewound(sample):
-            return True
         sampler, simulator, episodes = self._sampler, self._sampler.factory.simulator(), []
+        scenarios = sampler.scenario_of(sample.seeds)
+        sample = sample.take(scenarios == scenarios[0])  # A plain reset stays in its scenario.
+        with sampler.factory.cases.pinned(int(sample.seeds[0])):
+            if super()._is_rewound(sample):
+                return True
         with suppress(OutOfStepsError):
             for seed in np.resize(sample.seeds, _plain_episodes(sample.size)).tolist():
                 rewinding.skip_ahead(simulator)

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,14 +14,27 @@ from agents.base import checks
 from agents.base.files import CERTIFICATE, CERTIFICATE_FORMAT, PathLike, write_json
 from agents.base.page import percent
 from agents.base.seeds import evaluation_seeds
+from agents.evaluation import strata
 from agents.evaluation.playback import JudgedEpisode, episode_of, playback, ranking
+from agents.simulators.cases import record_of, scenario_of
 from agents.simulators.envs import EnvLike
 
 FORMAT_VERSION = 3
 _HEAD = {"format": CERTIFICATE_FORMAT, "format_version": FORMAT_VERSION}
-_DERIVED = ("distinct_episodes", "cost_bound_apart", "within_limit", "outcome", "episodes_needed", "verdict")
+_DERIVED = (
+    "distinct_episodes",
+    "records",
+    "worst_scenario",
+    "cost_bound_apart",
+    "within_limit",
+    "outcome",
+    "episodes_needed",
+    "verdict",
+)
 _ARRAYS = ("episode_seeds", "episode_lengths", "episode_rewards", "episode_costs", "episode_digests")
-_SAMPLES = (*_ARRAYS, "episode_values", "provenance", "recorded")
+_OF_A_SCENARIO = ("outcome", "episodes", "reward", "reward_interval", "cost", "constraints")
+_MOST_PRINTED = 10
+_SAMPLES = (*_ARRAYS, "episode_values", "provenance", "recorded", "scenario_results", "given_records")
 
 
 def seed_entropy(seed: int, sequential: bool) -> list[int]:
@@ -72,6 +86,17 @@ class ConstraintResult:
     def violated(self) -> bool:
         return self.lower_bound is not None and not self.withheld
 
+    @property
+    def severity(self) -> tuple[bool, bool, float, float]:
+        """What orders results from the best to the worst."""
+        scale = abs(self.limit) or 1
+        is_open = self.approximate or self.upper_bound > self.limit
+        return (
+            self.lower_bound is not None,
+            is_open,
+            *((x - self.limit) / scale for x in (self.estimate, self.upper_bound)),
+        )  # type: ignore[return-value]
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -82,7 +107,8 @@ class Evaluation:
         reward_interval, cost_interval: Two-sided t intervals at ``confidence``.
         cost_upper_bound: The one-sided bound on the mean of the plain cost; see :attr:`cost_bound_apart`.
         share_over_limit: The share of episodes that are, by themselves, over any limit.
-        constraints: Each constraint by name; the plain limit is ``"cost"``.
+        constraints: Each constraint by name; the plain limit is ``"cost"``. With scenarios, each is its worst
+            one's, the reward and the cost are means over them, and :attr:`scenarios` has them singly.
         certified: There is a limit, every bound is rigorous and within its limit, and there is no doubt.
         approximate: Some bound rests on a normal approximation.
         deterministic: Whether the policy took its most likely actions, not sampled ones.
@@ -101,6 +127,7 @@ class Evaluation:
         episode_values: For each constraint, the value of each episode.
         provenance: The policy's hash, the environment, the ranges and so on; see :meth:`save`.
         recorded: With a controller, a few whole episodes, by which a saved agent knows its actions.
+        given_records: The ``records=`` that it was played on. No file holds them.
     """
 
     reward: float
@@ -134,9 +161,72 @@ class Evaluation:
     episode_values: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     provenance: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     recorded: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
+    scenario_results: dict[str, dict[str, ConstraintResult]] = field(default_factory=dict, repr=False)
+    given_records: Any = field(default=None, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.certified
+
+    @property
+    def _scenario_names(self) -> list[str]:
+        return list(self.provenance.get("scenario_kwargs", ()))
+
+    @property
+    def episode_scenarios(self) -> list[str] | None:
+        """The name of each episode's scenario, if there are any."""
+        names = self._scenario_names
+        return [names[number] for number in scenario_of(self.episode_seeds, len(names))] if names else None
+
+    @property
+    def episode_records(self) -> np.ndarray | None:
+        """The place of each episode's record in ``records=``, if there are any."""
+        has_records = self.provenance.get("record_count")
+        return record_of(self.episode_seeds, len(self._scenario_names)) if has_records else None
+
+    @property
+    def records(self) -> int | None:
+        """How many records were played, if there are any."""
+        return None if self.episode_records is None else len(np.unique(self.episode_records))
+
+    @cached_property
+    def scenarios(self) -> dict[str, Self]:
+        """The result in each scenario by itself. It is empty if there are none."""
+        names = self._scenario_names
+        groups = dict(zip(names, strata.split(self.episode_seeds, len(names)), strict=False))
+        return {name: self._part(groups[name], results) for name, results in self.scenario_results.items()}
+
+    def _part(self, episodes: np.ndarray, results: dict[str, ConstraintResult]) -> Self:
+        found: dict[str, Any] = {name: getattr(self, name)[episodes] for name in _ARRAYS}
+        found["episode_values"] = values = {name: row[episodes] for name, row in self.episode_values.items()}
+        for name in ("reward", "cost"):
+            figures = strata.mean_and_interval(
+                found[f"episode_{name}s"], [np.arange(len(episodes))], 1 - self.confidence
+            )
+            found[name], found[f"{name}_interval"] = figures
+        limits = self.provenance["limits"]
+        over = [row > limits[name].get("threshold", limits[name]["limit"]) for name, row in values.items()]
+        return replace(
+            self,
+            **found,
+            share_over_limit=float(np.any(over, axis=0).mean()),
+            constraints=results,
+            certified=bool(results) and all(results.values()),
+            episodes=len(episodes),
+            mean_length=float(found["episode_lengths"].mean()),
+            scenario_results={},
+            improvement=None,
+            tried=(),
+        )
+
+    @property
+    def worst_scenario(self) -> str | None:
+        """The name of the scenario that is furthest over a limit, or else nearest to one."""
+        scenarios = self.scenarios if self.constraints else {}
+        return max(scenarios, key=lambda name: scenarios[name]._severity, default=None)
+
+    @property
+    def _severity(self) -> tuple[float, ...]:
+        return max((result.severity for result in self.constraints.values()), default=())
 
     @property
     def distinct_episodes(self) -> int | None:
@@ -193,6 +283,8 @@ class Evaluation:
         if None in least:
             return "no number of episodes can show a limit that is the least possible value; allow some more"
         if (most := max(filter(None, least))) > self.episodes:
+            if self.records:
+                return f"needs at least {most // max(len(self.scenario_results), 1):,} records"
             return f"needs at least {most:,} episodes"
         return "too close to the limit for this many episodes"
 
@@ -205,6 +297,8 @@ class Evaluation:
         words = f"certified {level}" if self.certified else f"not certified: {self._reason()}"
         if self.outcome == "violated":
             words += f", violated {level}"
+        if (worst := self.worst_scenario) is not None:
+            words += f"{' in each scenario' * self.certified}; the worst scenario is {worst!r}"
         if needed is not None and f"least {needed:,} " not in words:
             words += f"; about {needed:,} episodes would settle it"
         return "; ".join([words, *self.caveats])
@@ -216,7 +310,15 @@ class Evaluation:
             name: {**asdict(result), "certified": result.certified}
             for name, result in self.constraints.items()
         }
+        summary["scenarios"] = {
+            name: {key: value for key, value in each.to_dict().items() if key in _OF_A_SCENARIO}
+            for name, each in self.scenarios.items()
+        }
         return summary | {name: getattr(self, name) for name in _DERIVED}
+
+    def to_fields(self) -> dict[str, Any]:
+        """Return the result as arrays and JSON values, for a saved agent."""
+        return asdict(replace(self, given_records=None))
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file that ``agents.verify`` can check. ``docs/verdict.md`` describes it."""
@@ -235,8 +337,10 @@ class Evaluation:
     def from_file(cls, stored: dict[str, Any]) -> Self:
         """Return the result that the content of a file stands for. JSON has null for NaN and infinity."""
         names = {each.name for each in fields(cls)}
-        found = {"caveats": []} | {name: stored[name] for name in names & stored.keys()}
-        found["provenance"] = {key: stored[key] for key in stored.keys() - names - {*_DERIVED, *_HEAD}}
+        found: dict[str, Any] = {"caveats": []} | {name: stored[name] for name in names & stored.keys()}
+        found["provenance"] = {
+            key: stored[key] for key in stored.keys() - names - {*_DERIVED, *_HEAD, "scenarios"}
+        }
         found["provenance"]["policy"] = {"hash_format": stored["format_version"], **stored["policy"]}
         for name in ("reward", "cost", "cost_upper_bound"):
             found[name] = float(np.array(stored[name], dtype=float))
@@ -244,6 +348,10 @@ class Evaluation:
             found[name] = [-np.inf, np.inf] if None in stored[name] else stored[name]
         found["constraints"] = {
             name: _constraint_fields(each) for name, each in stored["constraints"].items()
+        }
+        found["scenario_results"] = {
+            scenario: {name: _constraint_fields(each) for name, each in summary["constraints"].items()}
+            for scenario, summary in stored.get("scenarios", {}).items()
         }
         episodes = checks.count("episodes", stored["episodes"])
 
@@ -260,14 +368,15 @@ class Evaluation:
 
     @classmethod
     def from_fields(cls, stored: dict[str, Any]) -> Self:
-        """Invert ``dataclasses.asdict``, after a round trip through a saved agent of any format."""
+        """Invert :meth:`to_fields`, after a round trip through a saved agent of any format."""
         if "episode_seeds" not in stored:
             stored = _with_episodes(stored)
-        results = {name: ConstraintResult(**result) for name, result in stored["constraints"].items()}
+        results = _results(stored["constraints"])
+        by_scenario = {name: _results(each) for name, each in stored.get("scenario_results", {}).items()}
         tuples = {
             name: tuple(stored[name]) for name in ("reward_interval", "cost_interval", "doubts", "caveats")
         }
-        return cls(**{**stored, **tuples, "constraints": results})
+        return cls(**{**stored, **tuples, "constraints": results, "scenario_results": by_scenario})
 
     def __str__(self) -> str:
         acting = "most likely actions" if self.deterministic else "actions as the policy draws them"
@@ -288,6 +397,17 @@ class Evaluation:
                 f"limit   {c.kind} of {name} <= {c.limit:g}: estimate {c.estimate:.4g}, {bound} "
                 f"({'void' if c.withheld else c.method}), {percent(c.share_over_limit)} of episodes over"
             )
+        by_severity = sorted(self.scenarios.items(), key=lambda item: item[1]._severity, reverse=True)
+        for name, each in by_severity[:_MOST_PRINTED]:
+            figures = "".join(
+                f", {limit} {result.estimate:.4g}" for limit, result in each.constraints.items()
+            )
+            lines.append(
+                f"in      {name}: {each.outcome} in {each.episodes:,} episodes, reward "
+                f"{each.reward:.4g}{figures}"
+            )
+        if len(by_severity) > _MOST_PRINTED:
+            lines.append(f"        and {len(by_severity) - _MOST_PRINTED} safer scenarios")
         if self.improvement is not None:
             lines.append(f"gain    {self.improvement}")
         lines += [f"tried   {line}" for line in self.tried]
@@ -345,6 +465,10 @@ def damage_reported(path: PathLike) -> Iterator[None]:
         yield
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+
+
+def _results(stored: dict[str, Any]) -> dict[str, ConstraintResult]:
+    return {name: ConstraintResult(**result) for name, result in stored.items()}
 
 
 def _constraint_fields(stored: dict[str, Any]) -> dict[str, Any]:

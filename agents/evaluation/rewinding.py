@@ -13,6 +13,7 @@ from scipy import special
 
 from agents.base.seeds import evaluation_seeds, seed_globals
 from agents.rollouts.plain_loop import isolated
+from agents.simulators.case_env import CaseEnv
 from agents.simulators.simulator import Simulator
 
 REWOUND = (
@@ -23,6 +24,12 @@ STRIDE = 3
 """The plain resets for each episode that is played, so that few episodes reach far into a record."""
 _STARTS = 32
 _FALSE_ALARM = 1e-6
+
+
+def enter_scenario(simulator: Simulator, seed: int) -> None:
+    """Have plain resets play this seed's scenario, if there are any."""
+    if isinstance(simulator.env, CaseEnv):
+        simulator.env.turn_to(seed)
 
 
 def skip_ahead(simulator: Simulator, seed: int | None = None) -> None:

@@ -10,6 +10,7 @@ because of four things:
    (:mod:`agents.evaluation.sequences`) holds at whatever size the sample stops. A false certificate needs the
    bound of a broken limit to fail, so the limits need not share the level: it is an intersection-union test
    (Berger, 1982). Any one limit can make the outcome ``violated``, so the lower bounds do share it.
+   :mod:`agents.evaluation.strata` carries this over to scenarios and records.
 """
 
 import datetime
@@ -21,27 +22,29 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 import safe_envs
 from agents.base.page import percent
 from agents.base.seeds import evaluation_seeds
-from agents.evaluation import bounds
+from agents.evaluation import bounds, strata
 from agents.evaluation.bounds import Range
 from agents.evaluation.external import EvaluatedPolicy, ObjectiveEstimator
+from agents.evaluation.limit_tests import confidence_sequence, error_levels, is_over, judge_scenarios
 from agents.evaluation.ranges import check_inside, cost_ranges, range_of
 from agents.evaluation.repetition import sample_of
 from agents.evaluation.replay import PlainPlayer, make_player
 from agents.evaluation.result import FORMAT_VERSION, ConstraintResult, Evaluation, seed_entropy
 from agents.evaluation.sample import Sample
-from agents.evaluation.sequences import ConfidenceSequence
+from agents.evaluation.sequences import ConfidenceSequence, flawless_episodes
 from agents.policies.controllers import Controller
 from agents.rollouts import constraints as constraint_kinds
-from agents.rollouts.constraints import AnyConstraint, Chance, Mean
+from agents.rollouts.constraints import Chance, Mean
 from agents.rollouts.problem import CMDP, limits_by_name
 from agents.rollouts.sampler import OutOfStepsError, Sampler
+from agents.simulators.cases import record_of
 from agents.simulators.simulator import updating_normalizers
 
 MAX_EPISODES = 10_000_000
@@ -56,25 +59,6 @@ _DISTINCT = 0.9
 _PACKAGES = {"agents": "safe-envs", "stable_baselines3": "stable-baselines3"} | {
     name: name for name in ("gymnasium", "numpy", "scipy", "numba", "torch", "onnxruntime", "mujoco")
 }
-
-
-class Levels(NamedTuple):
-    """The most probability with which each upper bound fails, and each lower bound."""
-
-    upper: float
-    lower: float
-
-
-def error_level(confidence: float, error_share: float) -> float:
-    """Return the ``alpha`` of each upper bound in a test, however many limits it has."""
-    return (1 - confidence) * error_share
-
-
-def error_levels(confidence: float, error_share: float, limits: int, divided: bool = False) -> Levels:
-    """Return a test's levels. Before format 3 that of the upper bounds was ``divided`` too."""
-    alpha = error_level(confidence, error_share)
-    shared = alpha / max(limits, 1)
-    return Levels(shared if divided else alpha, shared)
 
 
 def lost_cost(sampler: Sampler, capped: int, underpaid: bool = False) -> list[str]:
@@ -93,49 +77,6 @@ def lost_cost(sampler: Sampler, capped: int, underpaid: bool = False) -> list[st
             "set a time limit or a larger episode_cap"
         )
     return doubts
-
-
-def judge_constraint(
-    constraint: AnyConstraint, values: np.ndarray, value_range: Range | None, levels: Levels, sequential: bool
-) -> ConstraintResult:
-    """Bound one constraint from each episode's value."""
-    is_chance, alpha = isinstance(constraint, Chance), levels.upper
-    limit = constraint.limit
-    estimate = float(constraint.terms(values).mean())
-    sequence = _confidence_sequence(constraint, values, value_range, levels)
-    if sequential and sequence is not None:
-        upper = bounds.Bound(sequence.upper_bound(), "confidence sequence")
-    else:
-        upper = bounds.constraint_bound(constraint, values, value_range, alpha)
-    lower = needed = None
-    if sequence is not None and upper.value > limit and (lower := sequence.lower_bound()) is None:
-        is_binomial = is_chance and not sequential and estimate < limit
-        needed = (
-            bounds.binomial_episodes(estimate, limit, alpha) if is_binomial else sequence.episodes_needed()
-        )
-    return ConstraintResult(
-        kind=constraint_kinds.kind(constraint),
-        limit=limit,
-        estimate=estimate,
-        upper_bound=upper.value,
-        method=upper.method,
-        share_over_limit=float(_is_over(constraint, values).mean()),
-        lower_bound=lower,
-        episodes_needed=None if needed is None else max(needed, len(values) + 1),
-        least_episodes=bounds.least_episodes(constraint, value_range, alpha),
-    )
-
-
-def _confidence_sequence(
-    constraint: AnyConstraint, values: np.ndarray, value_range: Range | None, levels: Levels
-) -> ConfidenceSequence | None:
-    if value_range is None and not isinstance(constraint, Chance):
-        return None
-    return ConfidenceSequence(constraint, values, value_range or (0, 1), *levels)
-
-
-def _is_over(constraint: AnyConstraint, values: np.ndarray) -> np.ndarray:
-    return values > (constraint.threshold if isinstance(constraint, Chance) else constraint.limit)
 
 
 def loosened_limits(limits: Mapping[str, float], problem: CMDP) -> dict[str, float]:
@@ -210,7 +151,9 @@ class SequentialTest:
         self._ranges = {name: range_of(each, of_costs) for name, each in problem.constraints.items()}
         self._declared_ranges = cost_ranges(problem, declared, None)
         self._divided_level = divided_level
-        self._levels = error_levels(confidence, error_share, len(self._ranges), divided_level)
+        self._limits = {name: (each, self._ranges[name]) for name, each in problem.constraints.items()}
+        self._cases = cases = sampler.factory.cases
+        self._levels = error_levels(confidence, error_share, cases.count * len(self._ranges), divided_level)
 
         replays = bool(problem.constraints) and not independent
         self.player = make_player(
@@ -220,8 +163,10 @@ class SequentialTest:
         self._parts: list[Sample] = []
         self._batches: list[int] = []
         """The sample's size after each part. Episodes that play side by side draw their noise together."""
-        self._look = 0
-        """The size at which the next interim analysis is due, if :meth:`add` was interrupted before it."""
+        self._waiting = np.empty(0, dtype=np.int64)
+        """The seeds that are due before the next interim analysis, if :meth:`add` was interrupted."""
+        self._standing: tuple[int, np.ndarray, bool] = (0, np.zeros(cases.count, dtype=bool), False)
+        """A size of the sample, and the answer of :meth:`_kept_and_broken` at that size."""
 
     @classmethod
     def continuing(
@@ -263,7 +208,7 @@ class SequentialTest:
         return {
             "sample": self.sample._asdict() if self._parts else None,
             "batches": list(self._batches),
-            "look": self._look,
+            "waiting": self._waiting,
             "player": self.player.state(),
             "utility": None if self._utility is None else self._utility.state(),
         }
@@ -272,7 +217,7 @@ class SequentialTest:
         """Go on from the :meth:`state` of a test that was made with the same arguments."""
         self._parts = [] if state["sample"] is None else [Sample(**state["sample"])]
         self._batches = list(state["batches"])
-        self._look = state["look"]
+        self._waiting = state["waiting"]
         self.player.restore(state["player"])
         if self._utility is not None and state["utility"] is not None:
             self._utility.restore(state["utility"])
@@ -297,54 +242,110 @@ class SequentialTest:
             return float(known.mean())
         return self._earlier.mean_length
 
-    def add(self, episodes: int, show: Callable[[int], None] | None = None) -> None:
-        """Add so many episodes to the sample. ``show`` gets its size after each part, and may save it.
+    @property
+    def _seeds(self) -> np.ndarray:
+        return self.sample.seeds if self._parts else np.empty(0, dtype=np.int64)
+
+    @property
+    def _groups(self) -> list[np.ndarray]:
+        return strata.split(self._seeds, self._cases.count)
+
+    @property
+    def _entropy(self) -> list[int]:
+        return seed_entropy(self._seed, self._sequential)
+
+    def _room(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the episodes that each scenario has played, and those that it still has a use for."""
+        counts, cases = np.array(list(map(len, self._groups))), self._cases
+        most = len(strata.record_order(cases, self._entropy, self._seeds)) if cases.size else MAX_EPISODES
+        is_done = self._kept_and_broken()[0] if self._sequential else False
+        return counts, np.where(is_done, 0, most - counts)
+
+    def _next_seeds(self, episodes: int, like: np.ndarray | None) -> np.ndarray:
+        cases, size = self._cases, self.episodes
+        random = evaluation_seeds(self._entropy, size + episodes, self._sampler.factory.wide_seeds)[size:]
+        if not cases:
+            return random
+        if like is not None:
+            records = record_of(like, cases.count) if cases.size else None
+            return cases.seeds(random, self._sampler.scenario_of(like), records)
+        counts, room = self._room()
+        given = strata.allocate(counts, room, episodes)
+        places = np.concatenate(
+            [np.arange(count, count + more) for count, more in zip(counts, given, strict=True)]
+        )
+        records = strata.record_order(cases, self._entropy, self._seeds)[places] if cases.size else None
+        return cases.seeds(random[: len(places)], np.repeat(np.arange(cases.count), given), records)
+
+    def add(
+        self, episodes: int, show: Callable[[int], None] | None = None, like: np.ndarray | None = None
+    ) -> None:
+        """Add so many episodes to the sample, or as many as the records allow.
+
+        Args:
+            show: Gets the sample's size after each part, and may save it.
+            like: Seeds whose scenarios and records are played, in place of those that are most open.
 
         Raises:
             OutOfStepsError: The budget ran out. The episodes before that have been added.
         """
         size = self.episodes
-        self._look = size + episodes
-        entropy = seed_entropy(self._seed, self._sequential)
-        seeds = evaluation_seeds(entropy, self._look, self._sampler.factory.wide_seeds)
+        self._waiting = self._waiting[:episodes] if self.between_looks else self._next_seeds(episodes, like)
         try:
-            for batch, part in self.player.play(seeds[size:], size):
+            for batch, part in self.player.play(self._waiting, size):
                 for (name, value_range), row in zip(self._ranges.items(), part.values, strict=True):
                     check_inside(name, row, value_range)
                 size += part.size
                 self._batches.append(size)
                 self._parts.append(part)
+                self._waiting = self._waiting[part.size :]
                 if self._utility is not None:
                     self._utility.add(batch)
                 if show is not None:
                     show(size)
         except OutOfStepsError:
-            self._look = size
+            self._waiting = self._waiting[:0]
             raise
 
     @property
     def between_looks(self) -> bool:
         """Whether :meth:`add` was interrupted. Nothing may be decided until the rest has been added."""
-        return self.episodes < self._look
+        return len(self._waiting) > 0
 
     def next_look(self) -> int:
         """Return the episodes to add before the next interim analysis."""
         if self.between_looks:
-            return self._look - self.episodes
+            return len(self._waiting)
         unit, parts = _PLAIN_LOOK if isinstance(self.player, PlainPlayer) else _BATCH_LOOK
-        return unit * max(1, self.episodes // (parts * unit))
+        if not self._cases:
+            return unit * max(1, self.episodes // (parts * unit))
+        counts, room = self._room()
+        # An easy scenario should end as soon as it can, so there is a look where a flawless one would.
+        spans = [(replace(each, of="cost"), span or (0, 1)) for each, span in self._limits.values()]
+        to_flawless = max(flawless_episodes(*each, self._levels.upper) for each in spans) - counts
+        steps = unit * np.maximum(1, counts // (parts * unit))
+        return int(np.minimum(steps, np.where(to_flawless > 0, np.minimum(to_flawless, room), room)).sum())
+
+    def _kept_and_broken(self) -> tuple[np.ndarray, bool]:
+        """Return whether each scenario is shown to keep its limits, and whether any is shown to break one."""
+        size, kept, broken = self._standing
+        if size != self.episodes:
+            kept, broken = kept.copy(), False
+            for scenario, group in enumerate(self._groups):
+                if len(group):
+                    rows = zip(self._limits.values(), self.sample.values[:, group], strict=True)
+                    found = [confidence_sequence(each, row, span, self._levels) for (each, span), row in rows]
+                    sequences = [sequence for sequence in found if sequence is not None]
+                    kept[scenario] = all(sequence.kept for sequence in sequences)
+                    broken |= any(sequence.broken for sequence in sequences)
+            self._standing = self.episodes, kept, broken
+        return kept, broken
 
     def is_settled(self) -> bool:
         """Return whether more episodes would be of no use: the outcome is known, or there is a doubt."""
         if self.between_looks or not self._parts:
             return False
-        rows = zip(self._problem.constraints.items(), self.sample.values, strict=True)
-        found = [
-            _confidence_sequence(each, row, self._ranges[name], self._levels) for (name, each), row in rows
-        ]
-        sequences = [sequence for sequence in found if sequence is not None]
-        all_kept = all(sequence.kept for sequence in sequences)
-        return all_kept or any(sequence.broken for sequence in sequences) or bool(self._doubts())
+        return self._kept_and_broken()[1] or not self._room()[1].any() or bool(self._doubts())
 
     def _lost_cost(self) -> list[str]:
         return lost_cost(self._sampler, int(self.sample.capped.sum()), bool(self.sample.underpaid.any()))
@@ -353,27 +354,24 @@ class SequentialTest:
         replay_doubts = [] if self.player.doubt is None else [self.player.doubt]
         return [*self._lost_cost(), *replay_doubts, *self._evaluated.doubts()]
 
-    def interim_results(self) -> dict[str, ConstraintResult]:
-        """Return each constraint's figures so far. No replay has checked them, so they are no outcome."""
-        rows = zip(self._problem.constraints.items(), self.sample.values, strict=True)
-        return {
-            name: judge_constraint(constraint, values, self._ranges[name], self._levels, self._sequential)
-            for (name, constraint), values in rows
-        }
-
     def finish(self) -> Evaluation:
         """Replay some of the episodes, and give the outcome."""
         self.player.replay(final=True, sample=self.sample)
-        problem, sample = self._problem, self.sample
+        problem, sample, groups = self._problem, self.sample, self._groups
         rewards, costs = sample.rewards, sample.costs
         values = dict(zip(problem.constraints, sample.values, strict=True))
+        played = [name for name, group in zip(problem.scenarios, groups, strict=False) if len(group)]
         doubts = self._doubts()
-        results = {
-            name: replace(each, withheld=bool(doubts)) for name, each in self.interim_results().items()
-        }
-        is_over = np.zeros(self.episodes, dtype=bool)
+        if unplayed := [name for name in problem.scenarios if name not in played]:
+            doubts.append(f"the scenario {unplayed[0]!r} got no episode; allow more")
+        results, by_scenario = judge_scenarios(
+            self._limits, sample.values, groups, self._levels, self._sequential, withheld=bool(doubts)
+        )
+        reward, reward_interval = strata.mean_and_interval(rewards, groups, 1 - self._confidence)
+        cost, cost_interval = strata.mean_and_interval(costs, groups, 1 - self._confidence)
+        is_any_over = np.zeros(self.episodes, dtype=bool)
         for name, constraint in problem.constraints.items():
-            is_over |= _is_over(constraint, values[name])
+            is_any_over |= is_over(constraint, values[name])
         cost_bound = self._cost_bound(costs, results)
         methods = [result.method for result in results.values()] or [cost_bound.method]
         replaced = loosened_limits(
@@ -381,12 +379,12 @@ class SequentialTest:
         )
         has_controller = isinstance(self._evaluated.policy.user_code, Controller)
         return Evaluation(
-            reward=float(rewards.mean()),
-            reward_interval=bounds.student_interval(rewards, 1 - self._confidence),
-            cost=float(costs.mean()),
-            cost_interval=bounds.student_interval(costs, 1 - self._confidence),
+            reward=reward,
+            reward_interval=reward_interval,
+            cost=cost,
+            cost_interval=cost_interval,
             cost_upper_bound=cost_bound.value,
-            share_over_limit=float(is_over.mean()),
+            share_over_limit=strata.mean_and_interval(is_any_over, groups, 1)[0],
             constraints=results,
             certified=bool(results) and all(result.certified for result in results.values()),
             approximate="approximate" in methods,
@@ -404,6 +402,8 @@ class SequentialTest:
             episode_digests=sample.digests,
             clipped_steps=int(sample.clipped.sum()),
             recorded=self.player.costliest_episodes(_RECORDED) if has_controller else [],
+            scenario_results=dict(zip(played, by_scenario, strict=False)),
+            given_records=self._cases.records,
             doubts=tuple(doubts),
             replaced=replaced,
             caveats=tuple(self._all_caveats(replaced)),
@@ -425,10 +425,13 @@ class SequentialTest:
                 return bounds.Bound(results[name].upper_bound, results[name].method)
         check_inside("cost", costs, self._cost_range)
         alpha = 1 - self._confidence
+        parts = [costs[group] for group in self._groups if len(group)]
         if not self._sequential or self._cost_range is None:
-            return bounds.mean_bound(costs, self._cost_range, alpha)
-        sequence = ConfidenceSequence(Mean(self._cost_range[1]), costs, self._cost_range, alpha)
-        return bounds.Bound(sequence.upper_bound(), "confidence sequence")
+            return max(bounds.mean_bound(part, self._cost_range, alpha) for part in parts)
+        sequences = (
+            ConfidenceSequence(Mean(self._cost_range[1]), part, self._cost_range, alpha) for part in parts
+        )
+        return bounds.Bound(max(sequence.upper_bound() for sequence in sequences), "confidence sequence")
 
     def _sample_caveats(self) -> list[str]:
         sample, caveats = self.sample, []
@@ -437,10 +440,18 @@ class SequentialTest:
             caveats.append(
                 f"{share} of the actions were clipped to their space, so deployed code must clip too"
             )
-        if sample.digests.all() and (distinct := len(np.unique(sample.digests))) < _DISTINCT * sample.size:
+        if self._cases.size:
+            records = np.unique(record_of(sample.seeds, self._cases.count))
+            distinct = self._cases.distinct(records)
+            repeats = f", only {distinct:,} of them distinct," if distinct < _DISTINCT * len(records) else ""
             caveats.append(
-                f"only {distinct:,} of the {sample.size:,} episodes were distinct, "
-                "so it says nothing of cases that the simulator lacks"
+                f"it rests on {len(records):,} records{repeats} and assumes that they are independent draws "
+                "from the cases to come"
+            )
+        elif sample.digests.all() and (distinct := len(np.unique(sample.digests))) < _DISTINCT * sample.size:
+            caveats.append(
+                f"only {distinct:,} of the {sample.size:,} episodes were distinct, so it says nothing of "
+                "cases that the simulator lacks; if it replays logged data, pass that as records="
             )
         return caveats
 
@@ -474,6 +485,8 @@ class SequentialTest:
         return {
             "policy": {**self._identity, "action_masks": problem.action_masks, "hash_format": FORMAT_VERSION},
             "env": self._sampler.factory.recipe(),
+            "scenario_kwargs": self._cases.stored_scenarios(),
+            "record_count": self._cases.size,
             "horizon": problem.horizon,
             "limits": {
                 name: constraint_kinds.encode(constraint) | {"range": self._ranges[name]}

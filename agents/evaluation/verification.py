@@ -1,7 +1,7 @@
 """``verify``: check a certificate's file against a policy, by reckoning it again and by playing it again."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,16 +10,19 @@ import numpy as np
 
 from agents.base import checks
 from agents.base.files import PathLike
+from agents.evaluation import strata
 from agents.evaluation.external import evaluated_policy
 from agents.evaluation.judge import Request, Show
+from agents.evaluation.limit_tests import error_levels, judge_scenarios
 from agents.evaluation.old_hashes import old_identity
 from agents.evaluation.repetition import difference_from, sample_of
 from agents.evaluation.result import Evaluation, damage_reported, read_certificate
-from agents.evaluation.sequential_test import SequentialTest, error_levels, judge_constraint
+from agents.evaluation.sequential_test import SequentialTest
 from agents.policies.controllers import ControllerPolicy
 from agents.rollouts import constraints as constraint_kinds
 from agents.rollouts.constraints import AnyConstraint
 from agents.simulators import env_spec
+from agents.simulators.cases import Cases, Scenarios, restored_scenarios
 from agents.simulators.envs import EnvFactory, EnvLike
 
 _PLAYS_ON = 10
@@ -88,21 +91,27 @@ def _arithmetic(stored: Mapping[str, Any], file: Evaluation, limits: dict[str, A
     provenance = file.provenance
     share = checks.number("error_share", provenance["error_share"], above=0, at_most=1)
     confidence = checks.number("confidence", file.confidence, at_least=0.5, below=1)
-    levels = error_levels(confidence, share, len(limits), provenance["divided_level"])
-    claims, results = [("reward", file.reward, file.episode_rewards.mean())], []
-    for name, limit in limits.items():
-        result = judge_constraint(
-            limit, file.episode_values[name], limit.range, levels, provenance["sequential"]
-        )
-        results.append(replace(result, withheld=bool(file.doubts)))
+    scenarios = list(provenance.get("scenario_kwargs", ()))
+    groups = strata.split(file.episode_seeds, len(scenarios))
+    levels = error_levels(confidence, share, len(limits) * len(groups), provenance["divided_level"])
+    values = np.array([file.episode_values[name] for name in limits])
+    ranged = {name: (limit, limit.range) for name, limit in limits.items()}
+    found, by_scenario = judge_scenarios(
+        ranged, values, groups, levels, provenance["sequential"], bool(file.doubts)
+    )
+    results = list(found.values())
+    claims = [("reward", file.reward, strata.mean_and_interval(file.episode_rewards, groups, 1)[0])]
+    pairs = zip([file.constraints, *file.scenario_results.values()], [found, *by_scenario], strict=False)
+    for claimed, worked_out in pairs:
         claims += [
-            (f"{key} of {name}", getattr(file.constraints[name], key), getattr(result, key))
+            (f"{key} of {name}", getattr(claimed[name], key), getattr(result, key))
+            for name, result in worked_out.items()
             for key in ("limit", "estimate", "upper_bound")
         ]
     failures = [
-        f"the file says {claimed} for the {what}, but the rest gives {found}"
-        for what, claimed, found in claims
-        if not (math.isnan(found) or math.isclose(claimed, found, rel_tol=1e-5, abs_tol=1e-9))
+        f"the file says {said} for the {what}, but the rest gives {figure}"
+        for what, said, figure in claims
+        if not (math.isnan(figure) or math.isclose(said, figure, rel_tol=1e-5, abs_tol=1e-9))
     ]
     certified = bool(results) and all(result.certified for result in results)
     outcome = "certified" if certified else "violated" if any(r.violated for r in results) else "undecided"
@@ -112,7 +121,27 @@ def _arithmetic(stored: Mapping[str, Any], file: Evaluation, limits: dict[str, A
     looks = [checks.count("looks", look) for look in provenance["looks"]]
     if file.episodes != sum(looks) or file.constraints.keys() != limits.keys():
         failures.append("the file claims episodes or limits that it does not hold")
+    if (records := file.episode_records) is not None and any(
+        len(set(records[each])) < len(each) for each in groups
+    ):
+        failures.append("the file plays a record twice")
     return failures
+
+
+def cases_of(result: Evaluation, scenarios: Scenarios | None, records: Sequence[Any] | None) -> Cases:
+    """Return the cases in which a result's seeds play its episodes again, with what is given back."""
+    stored, count = result.provenance.get("scenario_kwargs", {}), result.provenance.get("record_count", 0)
+    if scenarios is not None and Cases(scenarios).scenarios.keys() != stored.keys():
+        raise ValueError(f"This result is about the scenarios {list(stored)}, not {list(scenarios)}.")
+    scenarios = (
+        restored_scenarios(stored) if scenarios is None else {name: scenarios[name] for name in stored}
+    )
+    cases = Cases(scenarios, result.given_records if records is None else records)
+    if cases.size < count or (cases.size and not count):
+        raise ValueError(
+            f"This result was played on {count:,} records, which no file holds. Give those: records=."
+        )
+    return cases
 
 
 def _is_another(file: Evaluation, agent: object, factory: EnvFactory) -> list[str]:
@@ -149,7 +178,12 @@ def _difference(file: Evaluation, test: SequentialTest, wide_seeds: bool) -> str
     """Return how the test's episodes differ from the file's. An older file has only their mean reward."""
     again, numbers = test.sample, np.arange(file.episodes)
     found = difference_from(file, sample_of(file, wide_seeds), again, list(file.constraints), numbers)
-    if found is None and abs(again.rewards.mean() - file.reward) > 1e-5 * np.abs(again.rewards).max() + 1e-9:
+    is_old = np.isnan(file.episode_rewards).all()
+    if (
+        found is None
+        and is_old
+        and abs(again.rewards.mean() - file.reward) > 1e-5 * np.abs(again.rewards).max() + 1e-9
+    ):
         return f"the mean reward was {file.reward:.7g}, and is now {again.rewards.mean():.7g}"
     return found
 
@@ -174,6 +208,8 @@ def verify(
     *,
     env_kwargs: Mapping[str, Any] | None = None,
     constraints: Mapping[str, AnyConstraint] | None = None,
+    scenarios: Scenarios | None = None,
+    records: Sequence[Any] | None = None,
     workers: int = 1,
     progress_bar: bool = False,
 ) -> Verification:
@@ -187,6 +223,7 @@ def verify(
         certificate: The file that ``result.save`` wrote.
         agent: The policy, in any form that :func:`evaluate` takes.
         env, constraints: What no file can hold: an environment that has no id, and constraints' functions.
+        scenarios, records: Likewise. The file holds scenarios that are plain arguments, and never records.
     """
     stored = read_certificate(certificate)
     with damage_reported(certificate):
@@ -221,18 +258,18 @@ def verify(
     if env is None:
         raise ValueError("No file can hold this certificate's environment. Give it back: env=, or --env.")
 
-    difference = None
+    cases, difference = cases_of(file, scenarios, records), None
 
     def play(test: SequentialTest, show: Show) -> None:
         nonlocal difference
         for episodes in provenance["looks"]:
-            test.add(episodes, show)
+            test.add(episodes, show, like=file.episode_seeds[test.episodes :][:episodes])
         difference = _difference(file, test, factory.wide_seeds)
-        if difference is not None and file.certified and provenance["sequential"]:
+        if difference is not None and file.certified and provenance["sequential"] and not cases.size:
             while test.episodes < _PLAYS_ON * file.episodes and not test.is_settled():
                 test.add(test.next_look(), show)
 
-    with closing(EnvFactory(env, env_kwargs)) as factory:
+    with closing(EnvFactory(env, env_kwargs, cases)) as factory:
         failures += _is_another(file, agent, factory)
         if failures:
             return Verification(stored["outcome"], tuple(failures))

@@ -14,6 +14,7 @@ from scipy import special
 from agents.base.state import Stateful
 from agents.evaluation.bounds import Range
 from agents.policies.policy import Policy
+from agents.rollouts.balance import Balance
 from agents.rollouts.constraints import AnyConstraint, Chance, CVaR
 from agents.rollouts.episodes import EpisodeBatch, totals
 from agents.rollouts.sampler import Sampler
@@ -96,6 +97,7 @@ class Plan:
         unit: That of the budget: ``"timesteps"``, ``"episodes"`` or ``"seconds"``.
         floors: For each constraint, its :func:`target_floor`; -inf where its range is unknown.
         tightened: If a certificate is wanted, the limits that take the place of the real ones.
+        balance: With scenarios, what lowers the target of their pooled cost until the worst one is on it.
     """
 
     episodes: int | None
@@ -104,6 +106,7 @@ class Plan:
     unit: str = "timesteps"
     floors: tuple[float, ...] | None = None
     tightened: TightenedLimits | None = None
+    balance: Balance | None = None
 
     def cost_target(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
         """Return the costs at which the multipliers aim.
@@ -125,8 +128,10 @@ class Plan:
         if self.tightened is not None:
             tightened = self.tightened.values(deviations)
             lows = np.array([low for low, _ in self.tightened.ranges])
-            return np.maximum(tightened - margins, lows + _TARGET_FLOOR_IF_TIGHTENED * (tightened - lows))
-        return limits - margins if self.floors is None else np.maximum(limits - margins, self.floors)
+            targets = np.maximum(tightened - margins, lows + _TARGET_FLOOR_IF_TIGHTENED * (tightened - lows))
+        else:
+            targets = np.maximum(limits - margins, self.floors or -np.inf)
+        return targets if self.balance is None else self.balance.pooled_target(targets)
 
 
 class Learner(Stateful, ABC):
@@ -138,6 +143,8 @@ class Learner(Stateful, ABC):
 
     scores_trajectories = False
     """Whether :meth:`score` reads observations or actions."""
+    models_scenarios = False
+    """Whether the learner aims the worst scenario at its target by itself, and not the pool of all."""
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator) -> None:
         self.sampler = sampler

@@ -1,6 +1,6 @@
 """Collect rollouts: so many steps from each sub-environment, going on where the last ones stopped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,8 @@ from agents.base.state import Declaration, Stateful
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
-from agents.rollouts.sampler import OutOfStepsError, Sampler, draw_seeds
+from agents.rollouts.problem import CMDP
+from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.rollouts.vector_loop import RecordedSteps, RunningEpisodes, run_steps
 from agents.simulators.batched_env import BatchedEnv
 
@@ -68,8 +69,9 @@ class Collector(Stateful):
             raise OutOfStepsError
         batch, place = self._go_to_place(policy, num_envs, steps)
         self.forget()  # until the rollout is whole, in case it is interrupted
-        played = self._play(batch, place, policy, steps)
-        rollout = self._to_buffer(played, place, batch.can_restart)
+        drawn = [place["seeds"].copy()]
+        played = self._play(batch, place, policy, steps, drawn)
+        rollout = self._to_buffer(played, place, batch.can_restart, iter(drawn))
         self._observations = map_leaves(lambda rows: rows[-1], rollout.observations)
         place["features"] = self._features()
         _log_actions(place, rollout)
@@ -93,7 +95,7 @@ class Collector(Stateful):
         batch = self._sampler.batch(num_envs)
         if place is not None and self._play_again(batch, place, policy):
             return batch, place
-        seeds = draw_seeds(self._rng, num_envs)
+        seeds = self._sampler.draw_seeds(self._rng, num_envs)
         self._observations = batch.reset(seeds.tolist())
         self._on_start(np.ones(num_envs, dtype=bool))
         deadlines = np.full(num_envs, problem.horizon)
@@ -128,14 +130,18 @@ class Collector(Stateful):
     def _features(self) -> np.ndarray:
         return np.array(spaces.features(self._sampler.problem.observation_space, self._observations))
 
-    def _play(self, batch: BatchedEnv, place: Place, policy: Policy, steps: int) -> RecordedSteps:
+    def _play(
+        self, batch: BatchedEnv, place: Place, policy: Policy, steps: int, drawn: list[np.ndarray]
+    ) -> RecordedSteps:
+        """Take the steps, and append all sub-environments' seeds to ``drawn`` after each restart."""
         problem, seeds = self._sampler.problem, place["seeds"]
         seed_list = seeds.tolist()
 
         def restart(which: np.ndarray) -> Any:
             self._on_start(which)
             indices = which.nonzero()[0]
-            seeds[indices] = draw_seeds(self._rng, len(indices))
+            seeds[indices] = self._sampler.draw_seeds(self._rng, len(indices))
+            drawn.append(seeds.copy())
             for index, seed in zip(indices.tolist(), seeds[indices].tolist(), strict=True):
                 seed_list[index] = seed
             return batch.reset(seed_list) if len(indices) == len(seeds) else batch.restart(which, seed_list)
@@ -153,7 +159,9 @@ class Collector(Stateful):
             restart=restart,
         )
 
-    def _to_buffer(self, steps: RecordedSteps, place: Place, stationary: bool) -> RolloutBuffer:
+    def _to_buffer(
+        self, steps: RecordedSteps, place: Place, stationary: bool, drawn: Iterator[np.ndarray]
+    ) -> RolloutBuffer:
         """Add each episode's time and running totals to what was recorded, and move the place on."""
         problem = self._sampler.problem
         deadlines, time, active, totals = (place[key] for key in ("deadlines", "time", "active", "totals"))
@@ -162,7 +170,8 @@ class Collector(Stateful):
         all_time = np.empty((count + 1, width), dtype=int)
         all_totals = np.empty((count + 1, *totals.shape))
         all_active, ended, terminated, cut = np.zeros((4, count, width), dtype=bool)
-        episodes, lengths = [totals[:0]], [time[:0]]
+        seeds = next(drawn)
+        episodes, lengths, whole_seeds = [totals[:0]], [time[:0]], [seeds[:0]]
         discounts = np.array([1.0] + [problem.cost_gamma] * len(problem.cost_keys))
         for t in range(count):
             all_time[t], all_totals[t], all_active[t] = time, totals, active
@@ -179,14 +188,19 @@ class Collector(Stateful):
             whole = ending.indices[deadlines[ending.indices] == problem.horizon]
             episodes.append(totals[whole])
             lengths.append(time[whole])
+            whole_seeds.append(seeds[whole])
             active[ending.indices] = False
             if (restarted := ending.restarted) is not None:
                 active[restarted], deadlines[restarted] = True, problem.horizon
                 time[restarted] = totals[restarted] = 0
+                seeds = next(drawn)
         all_time[-1], all_totals[-1] = time, totals
         if not np.isfinite(amounts).all():
             raise ValueError("The environment returned a reward or a cost that is NaN or infinite.")
 
+        self._sampler.note_risks(
+            np.concatenate(whole_seeds), lambda: _values(problem, np.concatenate(episodes))
+        )
         finals = [ending.observations for ending in steps.endings.values()]
         return RolloutBuffer(
             observations=steps.observations,
@@ -206,6 +220,12 @@ class Collector(Stateful):
             infos=steps.infos,
             final_observations=map_leaves(lambda *rows: np.concatenate(rows), *finals) if finals else None,
         )
+
+
+def _values(problem: CMDP, totals: np.ndarray) -> np.ndarray:
+    """Return the constraints' values, (constraints, episodes), from episodes' totals of reward and costs."""
+    keys = [str(constraint.cost_key) for constraint in problem.constraints.values()]
+    return totals[:, [1 + problem.cost_keys.index(key) for key in keys]].T
 
 
 def _log_actions(place: Place, rollout: RolloutBuffer) -> None:

@@ -1,7 +1,8 @@
 """Constraints of a CMDP: a limit on the mean, the chance of excess, or the CVaR of an episode's value."""
 
+import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
@@ -243,3 +244,12 @@ def decode(stored: Mapping[str, Any]) -> AnyConstraint | None:
     arguments = dict(stored)
     cls = _KINDS[arguments.pop("kind")]
     return None if arguments["of"] is None else cls(**arguments)
+
+
+def limits_key(constraints: Iterable[Mapping[str, Any]], cost_gamma: float) -> str:
+    """Return the key of a set of encoded limits in a file's ``error_left``. Names and ranges do not count."""
+    limits = [
+        [each["kind"], each["of"] or "", *(float(each.get(key, 0)) for key in ("limit", "threshold", "tail"))]
+        for each in constraints
+    ]
+    return json.dumps([float(cost_gamma), *sorted(limits)])

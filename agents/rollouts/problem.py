@@ -232,7 +232,7 @@ def state_problem(
     if merged and all(isinstance(constraint, Chance) for constraint in merged.values()):
         cost_gamma = 1.0
 
-    time_limit = safe_envs.get_time_limit(factory.env)
+    time_limit = factory.time_limit
     return CMDP(
         factory.observation_space,
         factory.action_space,
@@ -244,6 +244,7 @@ def state_problem(
         cost_names=tuple(cost_names),
         deterministic=deterministic,
         action_masks=action_masks,
+        scenarios=factory.cases.names,
     )
 
 

@@ -1,7 +1,7 @@
 """Draw episodes, in this process or in workers, and count every step that is taken."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
@@ -12,6 +12,7 @@ import numpy as np
 from agents.base.seeds import draw_seeds, narrowed
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
+from agents.rollouts.balance import Balance
 from agents.rollouts.episodes import EpisodeBatch, join
 from agents.rollouts.plain_loop import (
     Episode,
@@ -33,6 +34,7 @@ from agents.rollouts.remote import (
 from agents.rollouts.vector_loop import run_episodes
 from agents.simulators.actions import action_layout
 from agents.simulators.batched_env import BatchedEnv
+from agents.simulators.cases import scenario_of
 from agents.simulators.envs import EnvFactory
 from agents.simulators.parallel import Pool, Workers
 from agents.simulators.simulator import Simulator
@@ -48,7 +50,8 @@ class OutOfStepsError(Exception):
 class StepCounter:
     """All that an agent has taken from its environment. ``timesteps`` never passes ``ceiling``.
 
-    ``capped`` and ``underpaid`` count such episodes; see :class:`EpisodeBatch`. They are not saved.
+    ``capped`` and ``underpaid`` count such episodes; see :class:`EpisodeBatch`. They are not saved, and nor
+    is ``balance``, which training sets while it draws from scenarios.
 
     Attributes:
         named_costs: The total of each named cost that is read, by its key in ``info``.
@@ -63,6 +66,7 @@ class StepCounter:
 
     def __post_init__(self) -> None:
         self.ceiling = math.inf
+        self.balance: Balance | None = None
         self.capped = 0
         self.underpaid = 0
 
@@ -125,13 +129,29 @@ class Sampler:
         """The number of processes that play."""
         return 1 if self._workers is None else self._workers.count
 
-    def draw_seeds(self, rng: np.random.Generator, episodes: int) -> np.ndarray:
-        """Return seeds for fresh episodes of training."""
-        return draw_seeds(rng, episodes)
+    def draw_seeds(self, rng: np.random.Generator, episodes: int, evenly: bool = False) -> np.ndarray:
+        """Return seeds for fresh episodes of training's records. Risky scenarios are drawn more often.
+
+        Args:
+            evenly: Give each scenario the same share instead, one scenario after another.
+        """
+        seeds, cases, balance = draw_seeds(rng, episodes), self.factory.cases, self.counter.balance
+        if not cases:
+            return seeds
+        if evenly or balance is None:
+            scenarios = np.sort(np.resize(rng.permutation(cases.count), episodes))
+        else:
+            scenarios = rng.choice(cases.count, episodes, p=balance.weights())
+        return cases.seeds(seeds, scenarios)
 
     def scenario_of(self, seeds: np.ndarray) -> np.ndarray:
         """Return the index in ``problem.scenarios`` of each seed's scenario, or zeros if there are none."""
-        return np.asarray(seeds) % max(len(self.problem.scenarios), 1)
+        return scenario_of(np.asarray(seeds), len(self.problem.scenarios))
+
+    def note_risks(self, seeds: np.ndarray, values: Callable[[], np.ndarray]) -> None:
+        """Let training's balance of scenarios see the constraints' values in these whole episodes."""
+        if self.counter.balance is not None and len(seeds):
+            self.counter.balance.add(self.scenario_of(seeds), self.problem.terms(values()))
 
     def batch(self, size: int) -> BatchedEnv:
         """Return ``size`` sub-environments, spread over the workers. A native form is faster in one piece."""
@@ -203,6 +223,7 @@ class Sampler:
             episodes, batch = self.run_plain(jobs, settings)
             if len(episodes) < len(jobs):
                 raise OutOfStepsError
+            self.note_risks(seeds.ravel(), lambda: self.problem.values(batch))
             return batch
 
         if policy.members == 1:
@@ -221,6 +242,7 @@ class Sampler:
             calls = [(problem, policy.take(numbers[share]), indices[share], *options) for share in shares]
             batch = join(self._workers.call(_run_batched_in_worker, calls), seeds.size)
         self.counter.add(batch)
+        self.note_risks(seeds.ravel(), lambda: self.problem.values(batch))
         return batch
 
     def _surely_fits(self, episodes: int) -> bool:

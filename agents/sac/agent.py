@@ -15,6 +15,7 @@ from agents.sac import migrations
 from agents.sac.learner import SACLearner
 from agents.sac.settings import PAPER, SACSettings
 from agents.simulators.actions import action_layout
+from agents.simulators.cases import HELD_OUT, Scenarios
 from agents.simulators.envs import EnvLike
 from agents.training.agent import Agent
 
@@ -57,6 +58,9 @@ class SACLagrangian(Agent):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,

@@ -30,7 +30,7 @@ from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.collector import Collector
 from agents.rollouts.constraints import require_step_costs
-from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.rollouts.sampler import Sampler
 from agents.sac.costs import CriticCosts
 from agents.sac.experience import ExperienceReplay, Transitions
 from agents.sac.networks import (
@@ -242,7 +242,7 @@ class SACLearner(Learner):
         if plan.unit == "episodes":
             offsets = self.window.draw(1)
             policy = replace(self._policy_at(self.window.inputs(offsets[0])), noise_scale=noise_scale)
-            episodes = self.sampler.run(policy, draw_seeds(self.rng, 1), record=True)
+            episodes = self.sampler.run(policy, self.sampler.draw_seeds(self.rng, 1), record=True)
             return RolloutBuffer.of(episodes, self.problem.cost_gamma), offsets
         explorer = _Explorer(self.actor, replace(self.policy(), noise_scale=noise_scale), self.window)
         rollout = self._collector.collect(explorer, schedule.num_envs, schedule.steps)

@@ -24,8 +24,16 @@ from agents.base import fingerprint, spaces
 from agents.base.seeds import preserved_globals, seed_globals
 from agents.simulators.actions import action_layout
 from agents.simulators.batched_env import BatchedEnv, ListBatch, VectorBatch, VectorRow, takes_seed_lists
+from agents.simulators.case_env import CaseEnv, read_sources
+from agents.simulators.cases import Cases
 from agents.simulators.env_spec import Recipe, bare_id, check_id, make_by_id, write_recipe
-from agents.simulators.simulator import Simulator, frozen_normalizers, read_cost, updating_normalizers
+from agents.simulators.simulator import (
+    Simulator,
+    frozen_normalizers,
+    read_cost,
+    takes_wide_seeds,
+    updating_normalizers,
+)
 from safe_envs.limits import layers
 
 EnvLike = str | gym.Env | VectorEnv | Callable[..., gym.Env | VectorEnv]
@@ -62,15 +70,6 @@ def _task_digest(env: gym.Env) -> str:
     return fingerprint.digest([task, _native_arguments(env)], skip=("spec", "_cached_spec", "_np_random"))
 
 
-def _takes_wide_seeds(env: gym.Env | VectorEnv) -> bool:
-    """Return whether ``reset`` takes 63-bit seeds. One that calls ``RandomState(seed)`` does not."""
-    try:
-        env.reset(seed=2**62)
-    except Exception:  # An error that has another cause comes again at the next reset.
-        return False
-    return True
-
-
 def _close_all(envs: list[gym.Env | VectorEnv]) -> None:
     while envs:
         envs.pop().close()
@@ -88,10 +87,13 @@ class EnvFactory:
         native: Whether batches are the native vector form of one of our tasks.
         wide_seeds: Whether it takes 63-bit seeds; see :mod:`agents.base.seeds`.
         plays: How often episodes were played on it. A collector sees from this that its own were interrupted.
+        cases: Its scenarios and records. With any, each instance is a :class:`CaseEnv`.
         trial_costs: The cost of each step that was taken to try the environment out.
     """
 
-    def __init__(self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, cases: Cases | None = None
+    ) -> None:
         if env_kwargs is not None and not isinstance(env_kwargs, Mapping):
             raise TypeError(f"env_kwargs must be a dict of arguments for gym.make, not {env_kwargs!r}.")
         self.id: str | None = None
@@ -122,17 +124,35 @@ class EnvFactory:
                 f"or a function that makes one, not {type(env).__name__}."
             )
         self.given = (env, self.kwargs)
-        self.env: Any = env if isinstance(env, gym.Env | VectorEnv) else self._build()
+        self.cases = Cases() if cases is None else cases
+        if self.cases:
+            self._read_cases()
+        self.env: Any
+        self.env = env if self.is_object and not self.cases else self._build()
         self._vector: VectorBatch | None = None
         if isinstance(self.env, VectorEnv):
             self._adopt_vector(self.env)
         else:
             self._adopt_single(self.env)
 
+    def _read_cases(self) -> None:
+        """Look at each scenario as it is now, and have every instance play them all."""
+        self._sources = sources = read_sources(self.cases, *self.given)
+        self._make = partial(CaseEnv, self.cases, sources, {})
+        self.is_object = any(source.is_object for source in sources)
+
+    @property
+    def time_limit(self) -> int | None:
+        """The most steps of an episode in any scenario, or None if nothing truncates it."""
+        if not self.cases:
+            return safe_envs.get_time_limit(self.env)
+        limits = [source.time_limit for source in self._sources]
+        return None if None in limits else max(filter(None, limits))
+
     def __reduce__(self) -> tuple[object, ...]:
         """Have a worker make its own instances. It lacks the ids that the user's script registered."""
         spec = gym.registry.get(bare_id(str(self.id)))
-        return _remade, (spec, *self.given, self._wrap, self.num_envs is not None)
+        return _remade, (spec, *self.given, self.cases, self._wrap, self.num_envs is not None)
 
     def _build(self) -> gym.Env | VectorEnv:
         env = self._make()
@@ -153,7 +173,7 @@ class EnvFactory:
         with frozen_normalizers(env):
             # An asynchronous environment does not survive an error in a member, so it is not tried.
             is_async = isinstance(env.unwrapped, gym.vector.AsyncVectorEnv)
-            self.wide_seeds = not is_async and _takes_wide_seeds(env)
+            self.wide_seeds = not is_async and takes_wide_seeds(env)
             if not self._singles:
                 self._vector = VectorBatch(env, takes_seed_lists(env), self.wide_seeds)
 
@@ -162,7 +182,7 @@ class EnvFactory:
         self.action_space = env.action_space
         self._singles = [env]
         with frozen_normalizers(env):
-            self.wide_seeds = _takes_wide_seeds(env)
+            self.wide_seeds = takes_wide_seeds(env)
         if (arguments := _native_arguments(env)) is not None:
             self._adopt_native(env, arguments)
         self.num_envs = 1 if self.is_object and not self.native else None
@@ -372,6 +392,8 @@ class EnvFactory:
             return
         num_envs, was_native, members = self.num_envs, self.native, len(self._singles)
         self.close()
+        if self.cases:
+            self._read_cases()
         self.env, self.plays = self._build(), self.plays + 1
         self._singles = [self.env]
         if self.is_vector:
@@ -383,7 +405,7 @@ class EnvFactory:
 
     def renewed(self) -> "EnvFactory":
         """Return a new factory of the environment as the user gave it, and as it is now."""
-        return EnvFactory(*self.given)
+        return EnvFactory(*self.given, self.cases)
 
     def close(self) -> None:
         """Close the environments that were made here. The user's own stay open."""
@@ -396,12 +418,13 @@ def _remade(
     spec: gym.envs.registration.EnvSpec | None,
     env: EnvLike,
     kwargs: dict[str, Any],
+    cases: Cases,
     wrap: Callable[[gym.Env], gym.Env] | None,
     one_instance: bool,
 ) -> EnvFactory:
     if spec is not None:
         gym.registry[spec.id] = spec
-    factory = EnvFactory(env, kwargs)
+    factory = EnvFactory(env, kwargs, cases)
     if wrap is not None:
         factory.wrap_batches(wrap)
     if one_instance:

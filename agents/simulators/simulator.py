@@ -194,6 +194,15 @@ class Simulator:
         raise missing_mask()
 
 
+def takes_wide_seeds(env: gym.Env | VectorEnv, options: Any = None) -> bool:
+    """Return whether ``reset`` takes 63-bit seeds. One that calls ``RandomState(seed)`` does not."""
+    try:
+        env.reset(seed=2**62, options=options)
+    except Exception:  # An error that has another cause comes again at the next reset.
+        return False
+    return True
+
+
 def updating_normalizers(env: gym.Env | VectorEnv) -> list[Any]:
     """Return the wrappers that update running statistics, such as Gymnasium's ``NormalizeObservation``."""
     stack = layers(env)

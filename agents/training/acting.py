@@ -163,6 +163,8 @@ class ActingAgent(TrainedAgent):
     action_masks: bool = _from_state("action_masks")
     controller: Controller | None = _from_state("controller")
     correction: Any = _from_state("correction")
+    scenarios: dict[str, Any] = _from_state("scenarios")
+    used_records: np.ndarray = _from_state("used_records")
     history: list[Row] = _from_state("history")
     validation: Validation | None = _report("validation")
     improvement: Improvement | None = _report("improvement")

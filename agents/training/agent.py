@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from copy import deepcopy
 from dataclasses import asdict, fields, replace
@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-import safe_envs
 from agents.base import archive, checks, spaces
 from agents.base.files import PathLike
 from agents.learning.learner import Learner
@@ -22,6 +21,7 @@ from agents.policies.policy import Policy
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
+from agents.simulators.cases import HELD_OUT, Cases, Scenarios
 from agents.simulators.env_spec import recipe_arguments
 from agents.simulators.envs import EnvFactory, EnvLike
 from agents.simulators.parallel import Pool
@@ -50,6 +50,10 @@ class Agent(ActingAgent):
         env: An id, an environment, a vector environment, or a class or function that makes one. An object is
             never copied, except for ``workers``, and never closed.
         env_kwargs: Arguments for ``gym.make`` or for that function.
+        scenarios: Variants of the plant by name, in each of which every limit must hold. Each is a dict that
+            is added to ``env_kwargs``, or an environment. The policy is not told which one it is in.
+        records: Logged cases, such as days. Each episode gets one, as ``options["record"]`` in ``reset``.
+        held_out: The share of the records, at their end, that is kept from training for certificates.
         cost_limit: A bound on the expected episode cost, or a dict of them by name. The default is the
             environment's. A given limit replaces the one of its name, and None turns it off.
         constraints: Further constraints by name: :class:`Mean`, :class:`Chance` or :class:`CVaR`.
@@ -94,6 +98,9 @@ class Agent(ActingAgent):
         env: EnvLike,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,
@@ -114,7 +121,9 @@ class Agent(ActingAgent):
         seed, pool = checks.seed_or_entropy(seed), Pool(workers, ray_address)
         rng, self._predict_rng = np.random.default_rng(seed).spawn(2)
         deterministic = controller is not None if deterministic is None else deterministic
-        factory = EnvFactory(env, env_kwargs)
+        cases = Cases(scenarios, records, held_out)
+        cases.is_training = True
+        factory = EnvFactory(env, env_kwargs, cases)
         with ExitStack() as on_error:
             on_error.callback(factory.close)
             self.state = state = AgentState(
@@ -127,6 +136,9 @@ class Agent(ActingAgent):
                 controller=None if controller is None else Controller(controller, factory.observation_space),
                 correction=deepcopy(correction),
                 cost_gamma=cost_gamma,
+                cases=cases,
+                scenarios=cases.stored_scenarios(),
+                held_out=cases.held_out if cases.size else None,
             )
             self._runtime = Runtime(state, pool)
             self._runtime.is_tuning = self._tunes_controller()
@@ -138,7 +150,7 @@ class Agent(ActingAgent):
                 raise ValueError("The controller takes action masks. Give the agent action_masks=True.")
             if not self._tunes_controller():
                 spaces.check_supported(state.observation_space, state.action_space)
-            steps = safe_envs.get_time_limit(factory.env)
+            steps = factory.time_limit
             decisions = steps and -(-steps // checks.count("action_repeat", settings.get("action_repeat", 1)))
             state.settings = self._build_settings(preset, settings, decisions)
             if cost_limit is FROM_ENV and not self._takes_env_limit():
@@ -316,9 +328,7 @@ class Agent(ActingAgent):
                     "Learn without certify=, and then call agents.certify(agent, env)."
                 )
             confidence = checks.number("certify", certify, at_least=0.5, below=1)
-            certifier = Certifier(
-                sampler, confidence, independent, self.state.error_left, self.utility_estimator
-            )
+            certifier = Certifier(sampler, confidence, independent, self.state, self.utility_estimator)
         return Training(self.state, self._runtime, budget, sampler, certifier)
 
     def _run(self, training: Training, reporter: Reporter) -> Self:

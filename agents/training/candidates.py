@@ -56,10 +56,9 @@ class Candidate:
 
     def state(self) -> dict[str, Any]:
         """Return the candidate as arrays and JSON values."""
-        reports = {
-            name: getattr(self, name) for name in ("validation", "improvement", "certificate", "frontier")
-        }
+        reports = {name: getattr(self, name) for name in ("validation", "improvement", "frontier")}
         encoded = {name: None if report is None else asdict(report) for name, report in reports.items()}
+        encoded["certificate"] = None if self.certificate is None else self.certificate.to_fields()
         return {"policy": encode_policy(self.policy), **encoded, "tried": list(self.tried)}
 
     @classmethod

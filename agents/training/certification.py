@@ -11,9 +11,8 @@ union bound, *any* attempt at that confidence or a higher one gives a false cert
 most ``1 - confidence``. To pass a share on is fixed-sequence testing (Angelopoulos et al., 2021).
 """
 
-import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -23,19 +22,22 @@ import numpy as np
 from agents.base.seeds import evaluation_seeds
 from agents.evaluation import bounds
 from agents.evaluation.external import EvaluatedPolicy, ObjectiveEstimator
+from agents.evaluation.limit_tests import error_level
 from agents.evaluation.ranges import term_ranges
 from agents.evaluation.replay import make_player
 from agents.evaluation.result import Evaluation
 from agents.evaluation.sample import Sample
 from agents.evaluation.sequences import flawless_episodes
-from agents.evaluation.sequential_test import MAX_EPISODES, SequentialTest, error_level, lost_cost
+from agents.evaluation.sequential_test import MAX_EPISODES, SequentialTest, lost_cost
 from agents.learning.learner import TightenedLimits, certifiable_gap
 from agents.policies.policy import Policy
 from agents.rollouts import constraints as constraint_kinds
-from agents.rollouts.constraints import AnyConstraint
+from agents.rollouts.constraints import AnyConstraint, limits_key
 from agents.rollouts.problem import CMDP
 from agents.rollouts.sampler import OutOfStepsError, Sampler
+from agents.simulators.cases import record_of
 from agents.training.budget import Budget
+from agents.training.state import AgentState
 from agents.training.survey import Aim, Entry
 
 ERROR_SHARE = 0.7
@@ -55,15 +57,6 @@ _REPLAY_EPISODES = 10
 """What the replay is allowed: this share of the sample, and so many episodes more."""
 
 Utility = Callable[[CMDP], ObjectiveEstimator | None]
-
-
-def limits_key(constraints: Iterable[Mapping[str, Any]], cost_gamma: float) -> str:
-    """Return the key of a set of encoded limits in a file's ``error_left``. Names and ranges do not count."""
-    limits = [
-        [each["kind"], each["of"] or "", *(float(each.get(key, 0)) for key in ("limit", "threshold", "tail"))]
-        for each in constraints
-    ]
-    return json.dumps([float(cost_gamma), *sorted(limits)])
 
 
 def evaluated(policy: Policy, problem: CMDP) -> EvaluatedPolicy:
@@ -104,7 +97,7 @@ class Certifier:
 
     Args:
         sampler: Plays the problem that is to be certified.
-        error_left: The agent's error budget: for each :func:`limits_key`, the share that is left.
+        state: Holds the agent's error budget for each :func:`limits_key`, and the records that it has used.
         utility: Makes an estimator of the agent's own objective, if it has one.
     """
 
@@ -113,14 +106,15 @@ class Certifier:
         sampler: Sampler,
         confidence: float,
         independent: bool,
-        error_left: dict[str, float],
+        state: AgentState,
         utility: Utility,
     ) -> None:
         self.confidence = confidence
         self.independent = independent
         self._sampler = sampler
         self._problem = problem = sampler.problem
-        self._error_left = error_left
+        self._state = state
+        self._error_left = error_left = state.error_left
         self._utility = utility
         if not problem.constraints:
             raise ValueError("There is no limit to certify. Give the agent cost_limit= or constraints=.")
@@ -166,6 +160,26 @@ class Certifier:
         """Return that size with what its replay takes."""
         return math.ceil(self.flawless_sample() * (1 + _REPLAY_SHARE)) + _REPLAY_EPISODES
 
+    def records_room(self) -> float:
+        """Return the most episodes, replay included, that the unused records allow an attempt."""
+        cases = self._sampler.factory.cases
+        sample = self._scenarios * int(np.count_nonzero(~cases.used))
+        return math.ceil(sample * (1 + _REPLAY_SHARE)) + _REPLAY_EPISODES if cases.size else math.inf
+
+    def check_records(self) -> None:
+        """Raise if too few held-out records are left for any certificate."""
+        if self.records_room() < self.flawless_episodes():
+            cases, needed = self._sampler.factory.cases, self.flawless_sample() // self._scenarios
+            raise ValueError(
+                f"A certificate of these limits needs at least {needed:,} held-out records, and often "
+                f"several times that, but {np.count_nonzero(~cases.used):,} of the {cases.size:,} are "
+                "unused. Give more records, raise held_out=, or allow a larger limit."
+            )
+
+    def spend_records(self, seeds: np.ndarray) -> None:
+        """Keep the records that an attempt has played out of all later ones."""
+        self._state.use_records(record_of(seeds, self._scenarios))
+
     def reserve(self, episodes: int) -> tuple[float, TightenedLimits]:
         """Return the share to keep of a budget of so many episodes, and the limits that it can certify."""
         least = max(bounds.least_episodes(*limit, self._alpha()) or 1 for limit in self._limits)
@@ -173,7 +187,9 @@ class Certifier:
         share = max(float(np.clip(wanted / episodes, *_RESERVE)), self.flawless_episodes() / episodes)
         plenty, scarce = _EXPECTED_USE
         expected = max(plenty * share * episodes, scarce * min(wanted, share * episodes))
+        expected = min(expected, scarce * self.records_room())
         constraints, ranges = zip(*self._limits, strict=True)
+        share = min(share, self.records_room() / episodes)
         return share, TightenedLimits(constraints, ranges, self._growth(self._of_hardest(expected)))
 
     def _of_hardest(self, episodes: float) -> float:

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from agents.rollouts.problem import (
 )
 from agents.rollouts.sampler import Sampler
 from agents.simulators import env_spec
+from agents.simulators.cases import Scenarios
 from agents.simulators.envs import EnvFactory, EnvLike
 from agents.training import migrations
 from agents.training.candidates import Candidate
@@ -44,6 +45,8 @@ class Conditions:
 
     env: EnvLike | None = None
     env_kwargs: Mapping[str, Any] | None = None
+    scenarios: Scenarios | None = None
+    records: Sequence[Any] | None = None
     controller: ControlLaw | None = None
     cost_limit: CostLimit = FROM_ENV
     constraints: Mapping[str, AnyConstraint | None] | None = None
@@ -55,8 +58,13 @@ class Conditions:
         if self.controller is not None:  # None is enough to export a correction, or to read tuned parameters.
             _attach_controller(state, self.controller)
         cost_limit, factory = self.cost_limit, None
-        if self.env is not None or self.env_kwargs is not None:
-            factory = EnvFactory(*env_spec.with_changes(state.recipe, self.env, self.env_kwargs))
+        has_cases = self.scenarios is not None or self.records is not None
+        if has_cases and _take_cases(state, self.scenarios, self.records):
+            reasons.append("the scenarios or the records have changed")
+        if self.env is not None or self.env_kwargs is not None or (has_cases and state.recipe):
+            factory = EnvFactory(
+                *env_spec.with_changes(state.recipe, self.env, self.env_kwargs), state.whole_cases()
+            )
             runtime.factory = factory
             state.check_spaces(factory.observation_space, factory.action_space)
             cost_limit = _limit_to_take(state, factory, cost_limit, takes_env_limit)
@@ -98,6 +106,21 @@ def drop_if_code_changed(state: AgentState) -> None:
     """Drop the reports if the controller or a constraint's function is no longer the one that was judged."""
     if reason := code_change(state):
         drop_reports(state, reason)
+
+
+def _take_cases(state: AgentState, scenarios: Scenarios | None, records: Sequence[Any] | None) -> bool:
+    """Take the given scenarios and records. Return whether they are plainly not those that were judged."""
+    assert state.returned is not None
+    before, had_records = state.scenarios, state.held_out is not None
+    if scenarios is not None and set(scenarios) == set(before):
+        scenarios = {name: scenarios[name] for name in before}  # since a seed names a scenario by its place
+    cases, certificate = state.whole_cases(scenarios, records), state.returned.certificate
+    if certificate is not None:
+        state.returned = replace(state.returned, certificate=replace(certificate, given_records=records))
+    if list(before) != list(state.scenarios) and state.run is not None:
+        state.run["balance"] = None
+    has_fewer = certificate is not None and cases.size < certificate.provenance.get("record_count", 0)
+    return before != state.scenarios or had_records != bool(cases.size) or has_fewer
 
 
 def _attach_controller(state: AgentState, source: ControlLaw) -> None:

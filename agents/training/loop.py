@@ -10,6 +10,7 @@ from typing import Any
 from agents.evaluation.repetition import plays_the_same
 from agents.learning.learner import Learner
 from agents.policies.policy import Policy, decode_policy, encode_policy
+from agents.rollouts.balance import Balance
 from agents.rollouts.problem import EPISODE_CAP
 from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.training.budget import Budget
@@ -26,6 +27,8 @@ from agents.training.user_code import code_change
 
 _SNAPSHOT_TIMES = (0.4, 0.55, 0.65, 0.72, 0.78, 0.82, 0.86, 0.89, 0.92, 0.95, 0.975)
 """The progress at which snapshots are taken. They crowd towards the end, where the good policies are."""
+_RISK_MEMORY = 0.15
+"""The share of training over which each scenario's risk is averaged."""
 _LENGTH_MEMORY = 0.1
 """The share of training over which the length of episodes is averaged, where rollouts cut across them."""
 
@@ -58,6 +61,8 @@ class Training:
         self._sampler = sampler
         self._certifier = certifier
         self._split = Split(self._learner, state.settings, budget, certifier, sampler.problem.has_controller)
+        problem = self._learner.problem
+        self._balance = Balance(problem.limits, len(problem.scenarios)) if problem.scenarios else None
         self._trains = True
         self._has_begun = False
         self._iterations = 0
@@ -91,6 +96,10 @@ class Training:
         """
         state, problem, split = self._state, self._sampler.problem, self._split
         self._trains = trains
+        self._use_training_records()
+        has_result = state.returned is not None and state.returned.certificate is not None
+        if self._certifier is not None and not (has_result and (state.returned.certificate or not trains)):  # type: ignore[union-attr]
+            self._certifier.check_records()
         if state.history:
             self._refresh()
         if (last := state.returned) is not None and (last.certificate or last.validation or not trains):
@@ -111,9 +120,14 @@ class Training:
     def run(self, reporter: Reporter) -> Candidate:
         """Train until the budget's share for that is spent, and return what selection chooses."""
         if self._terms is None:
-            stopped = self._trains and self._train(reporter)
+            self._state.counter.balance = self._balance
+            try:
+                stopped = self._trains and self._train(reporter)
+            finally:
+                self._state.counter.balance = None
             self._terms = self._split.terms(self._trains, stopped, self._state.counter.worst_reward)
             self._path = self._trained_path() if self._trains else self._saved_path()
+        self._sampler.factory.cases.is_training = False
         if self._certifier is not None or self.earlier is not None:
             self._refresh()
         self._learner.sampler.release()
@@ -132,6 +146,11 @@ class Training:
             is_new = returned.is_controller or any(policy is returned.policy for policy in self._path)
             self._state.path = self._path if is_new else [returned.policy, *self._path]
         return returned
+
+    def _use_training_records(self) -> None:
+        cases = self._sampler.factory.cases
+        cases.is_training = True
+        self._state.use_records(slice(cases.training_records))
 
     def _refresh(self) -> None:
         self._sampler.factory.refresh()
@@ -171,6 +190,8 @@ class Training:
         self._progress, self._spent = progress + (1 - progress) * min(share, 1), self.budget.spent
         self._iterations += 1
 
+        if self._balance is not None:
+            self._balance.fade(math.exp((progress - self._progress) / _RISK_MEMORY))
         memory = math.exp((progress - self._progress) / _LENGTH_MEMORY) if cuts_episodes else 0
         units = zip(self._recent, ("timesteps", "episodes"), strict=True)
         steps, episodes = self._recent = [memory * old + now[unit] - before[unit] for old, unit in units]
@@ -277,6 +298,7 @@ class Training:
             "recent": self._recent,
             "snapshots": list(map(encode_policy, self._snapshots)),
             "path": list(map(encode_policy, self._path)),
+            "balance": self._balance and self._balance.state(),
             "terms": self._terms and asdict(self._terms),
             "best": self.earlier and self.earlier.state(),
             "selection": self._unfinished_step or (self._selection and self._selection.state()),
@@ -285,6 +307,9 @@ class Training:
     def restore(self, stored: dict[str, Any]) -> None:
         """Go on from a :meth:`state`, in place of :meth:`start`."""
         problem = self._learner.problem
+        self._use_training_records()
+        if self._balance is not None and stored["balance"] is not None:
+            self._balance.restore(stored["balance"])
         self._trains, self._has_begun, self._iterations = stored["trains"], True, stored["iterations"]
         (self._progress, self._spent), self._recent = stored["progress"], stored["recent"]
         self._split.before, self._split.length = stored["before"], stored["length"]

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from agents.base.archive import FORMAT_VERSION
-from agents.training.certification import limits_key
+from agents.rollouts.constraints import limits_key
 
 Stored = dict[str, Any]
 
@@ -81,6 +83,7 @@ def _run_from_version_3(run: Stored) -> Stored:
         "progress": [phase["start"] + (1 - phase["start"]) * progress, run["spent"][unit]],
         "before": 0.0,
         "path": [],
+        "balance": None,
         "terms": None,
         "best": best,
         "selection": None,
@@ -92,6 +95,7 @@ def _from_version_3(stored: Stored) -> None:
     is_controller = (stored["improvement"] or {}).get("unchanged")
     has_path = stored["history"] and stored["run"] is None and not is_controller
     stored |= {"frontier": None, "tried": [], "path": [stored["policy"]] if has_path else []}
+    stored |= {"scenarios": {}, "held_out": None, "used_records": np.empty(0, dtype=np.int64)}
     stored["run"] = stored["run"] and _run_from_version_3(stored["run"])
     if "warmup" in stored["settings"]:
         stored["settings"]["ease_in"] = stored["settings"].pop("warmup")

@@ -84,6 +84,7 @@ class Runtime:
     ) -> Learner:
         """Take an environment, and make a new learner for it."""
         state, controller = self._state, self._state.controller
+        factory.cases.is_training = True
         self.problem = problem = self.state_problem(factory, cost_limit, constraints)
         self.factory = factory
         state.constraints = dict(problem.constraints)
@@ -146,7 +147,7 @@ class Runtime:
         check_has_controller(state.returned.policy)
         if self.factory is None and state.recipe is None:
             raise ValueError("No file can hold this agent's environment. Give it back: load(path, env=...).")
-        factory = self.factory or EnvFactory(*recipe_arguments(state.recipe or {}))
+        factory = self.factory or EnvFactory(*recipe_arguments(state.recipe or {}), state.whole_cases())
         if self._is_closed and self.factory:
             factory = factory.renewed()
         learner = self._reattach(factory, state.learner, make_learner)
@@ -159,7 +160,7 @@ class Runtime:
         factory = learner.sampler.factory
         time_limit = self.problem.horizon if self.problem.has_time_limit else None
         is_changed = factory.is_object and (
-            factory.native_form_is_stale() or safe_envs.get_time_limit(factory.env) != time_limit
+            factory.native_form_is_stale() or factory.time_limit != time_limit
         )
         if not (is_changed or self._is_closed):
             return learner

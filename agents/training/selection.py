@@ -213,13 +213,13 @@ class Selection:
     def _challengers_room(self) -> int:
         """Return the episodes that a challenger may take. The incumbent keeps enough to answer."""
         standings, room, flawless = self.standings, self._room(), self._certifier.flawless_episodes()
-        if standings.incumbent is None:
-            return room
-        own = 0 if standings.incumbent in standings.results else flawless
+        records = int(min(self._certifier.records_room(), room))
+        own = 0 if standings.incumbent in (None, *standings.results) else flawless
+        pairs = 0 if standings.incumbent is None else self._terms.pairs
         if standings.is_qualified:
-            is_clear = standings.frontier_gain(standings.challenger)[0] > 0
-            return room - self._terms.pairs if is_clear else (room - self._terms.pairs - own) // 2
-        return max(room - max(self._terms.pairs, own), min(room, flawless))
+            is_clear = standings.incumbent is None or standings.frontier_gain(standings.challenger)[0] > 0
+            return min(room - pairs, records) if is_clear else min((room - pairs - own) // 2, records - own)
+        return max(min(room - max(pairs, own), records - own), min(room, records, flawless))
 
     def _chance(self, number: int | None, room: int) -> float:
         """Return about how likely a new attempt on so many episodes is to certify an entry."""
@@ -295,6 +295,7 @@ class Selection:
         if not is_over and play_to_next_look(
             test, self._budget, attempt["until"], self._terms.length, flawless
         ):
+            self._certifier.spend_records(test.sample.seeds)
             return
         if test.episodes:
             with self._budget.stopping_at(self._budget.amount):
@@ -334,10 +335,21 @@ class Selection:
         standings, challenger = self.standings, self.standings.challenger
         comparison = standings.comparisons.setdefault(opponent, Comparison(challenger))
         result = None if self._survey.has_objective else standings.results.get(challenger)
-        known = None if result is None else sample_of(result, self._sampler.factory.wide_seeds)
+        known = (
+            None
+            if result is None
+            else self._survey.evenly(sample_of(result, self._sampler.factory.wide_seeds))
+        )
         room = self._room() - (0 if standings.controller in (None, opponent) else self._terms.pairs // 2)
         if comparison.looks and self._incumbent_needs_attempt():
             room -= self._certifier.flawless_episodes()
+        if (
+            comparison.looks and self._sampler.factory.cases.size
+        ):  # Further pairs would be on training's records.
+            room = min(
+                room,
+                0 if known is None or comparison.pairs is None else known.size - comparison.pairs[0].size,
+            )
         with self._budget.stopping_at(self._budget.amount):
             comparison.step(self._survey, opponent, known, room, self._terms.worst_reward, self.confidence)
         comparison.is_settled |= (

@@ -130,7 +130,13 @@ class Split:
             validation_episodes = frontier / per_episode
         margin = self._safety / math.sqrt(_WINNERS_SHARE * validation_episodes) if frontier else 0.0
         return Plan(
-            episodes, margin, timesteps, budget.unit, self._floors, tightened if problem.constraints else None
+            episodes,
+            margin,
+            timesteps,
+            budget.unit,
+            self._floors,
+            tightened if problem.constraints else None,
+            None if self._learner.models_scenarios else self._learner.sampler.counter.balance,
         )
 
     def likely_length(self) -> float:

@@ -13,7 +13,7 @@ rule, and ``certification.py`` proves the level of its certificates.
 """
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from agents.evaluation import bounds
@@ -128,7 +128,7 @@ class Standings:
         """Return the episodes and results so far, as arrays and JSON values."""
         return {
             "survey": self.survey.state(),
-            "results": [[number, asdict(result)] for number, result in self.results.items()],
+            "results": [[number, result.to_fields()] for number, result in self.results.items()],
             "comparisons": [[number, each.state()] for number, each in self.comparisons.items()],
             "attempted": list(self.attempted),
             "diverged": list(self.diverged),

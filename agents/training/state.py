@@ -1,7 +1,7 @@
 """The state of an agent: all that its file holds. ``docs/formats.md`` describes the keys."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from agents.policies.policy import Policy, decode_policy, encode_policy
 from agents.rollouts import constraints as constraint_kinds
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.sampler import StepCounter
+from agents.simulators.cases import HELD_OUT, Cases, Scenarios, restored_scenarios
 from agents.simulators.env_spec import Recipe
 from agents.training.candidates import Candidate
 from agents.training.logger import Row
@@ -35,6 +36,10 @@ class AgentState:
         env_digest, controller_digest, function_digests: Hashes of the text of the user's code.
         recording: A few episodes with the controller's actions; see :mod:`agents.training.user_code`.
         change: How the user's code or plant was found to differ from the file's. It is not saved.
+        cases: The scenarios and the records. After loading, None until they are needed or given back.
+        scenarios: Each one's arguments, or None where no file can hold it.
+        held_out: That share of the records, or None if there are no records.
+        used_records: The key of each record that was trained on, or spent on an attempt at a certificate.
         returned: The policy that ``learn`` returned, with its reports. None while the learner's own acts.
         path: The policies that the last training left to choose from, as deployed, from cautious to bold.
         error_left: For each set of limits, the share of the error budget that certificates have not spent.
@@ -64,6 +69,10 @@ class AgentState:
     function_digests: dict[str, str] = field(default_factory=dict)
     recording: dict[str, Any] | None = None
     change: str | None = None
+    cases: Cases | None = None
+    scenarios: dict[str, Any] = field(default_factory=dict)
+    held_out: float | None = None
+    used_records: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     returned: Candidate | None = None
     path: list[Policy] = field(default_factory=list)
     error_left: dict[str, float] = field(default_factory=dict)
@@ -80,6 +89,26 @@ class AgentState:
                 f"No file can hold the function in the constraint {min(lost)!r}. "
                 "Give it back in Python: load(path, constraints=...)."
             )
+
+    def whole_cases(self, scenarios: Scenarios | None = None, records: Sequence[Any] | None = None) -> Cases:
+        """Return the cases. A loaded agent makes them from its file, and from what is given back."""
+        if self.cases is None:
+            if records is None and self.held_out is not None:
+                raise ValueError(
+                    "No file can hold this agent's records. Give them back: load(path, records=...)."
+                )
+            if records is not None and self.held_out is None:
+                self.held_out = HELD_OUT
+            scenarios = restored_scenarios(self.scenarios) if scenarios is None else scenarios
+            self.cases = Cases(scenarios, records, self.held_out or 0)
+            self.scenarios = self.cases.stored_scenarios()
+        return self.cases
+
+    def use_records(self, numbers: Any) -> None:
+        """Keep the records of these numbers out of every later certificate."""
+        if (cases := self.whole_cases()).size:
+            self.used_records = np.union1d(self.used_records, cases.keys[numbers])
+            cases.exclude(self.used_records)
 
     def check_spaces(self, observation_space: Space, action_space: Space) -> None:
         """Refuse an environment in which the agent cannot act."""
@@ -130,6 +159,9 @@ class AgentState:
             "recording": self.recording,
             "correction": self.correction,
             **self.returned.state(),
+            "scenarios": self.scenarios,
+            "held_out": self.held_out,
+            "used_records": self.used_records,
             "path": list(map(encode_policy, self.path)),
             "error_left": self.error_left,
             "tally": asdict(self.counter),
@@ -174,6 +206,9 @@ class AgentState:
             controller_digest=stored["controller_sha256"],
             function_digests=dict(stored["function_sha256"]),
             recording=stored["recording"],
+            scenarios=dict(stored["scenarios"]),
+            held_out=stored["held_out"],
+            used_records=stored["used_records"],
             returned=returned,
             path=[decode_policy(each, observation_space, action_space) for each in stored["path"]],
             error_left={key: checks.number("error_left", x, at_least=0, at_most=1) for key, x in shares},

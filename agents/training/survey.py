@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.evaluation import bounds
+from agents.evaluation import bounds, strata
 from agents.evaluation.ranges import term_ranges
 from agents.evaluation.sample import Sample
 from agents.evaluation.sequential_test import lost_cost
@@ -158,7 +158,13 @@ class Survey:
 
     def draw_seeds(self, episodes: int) -> np.ndarray:
         """Return the seeds of fresh episodes."""
-        return self._sampler.draw_seeds(self._learner.rng, episodes)
+        return self._sampler.draw_seeds(self._learner.rng, episodes, evenly=True)
+
+    def evenly(self, sample: Sample) -> Sample:
+        """Return as many of the episodes as give each scenario the same share, the scenarios taking turns."""
+        groups = strata.split(sample.seeds, len(self._problem.scenarios))
+        size = min(map(len, groups))
+        return sample.take(np.stack([group[:size] for group in groups], axis=1).ravel())
 
     def _paired(self, entry: Entry, read: Callable[[Entry], np.ndarray]) -> tuple[float, float]:
         """Return a mean and its standard error, less the luck that the longest run shows in its seeds."""

@@ -1,7 +1,7 @@
 """The VPG agent: it holds the utility, and picks the tabular or the network learner by the task's spaces."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -14,6 +14,7 @@ from agents.learning.settings import records_arguments
 from agents.rollouts.constraints import AnyConstraint
 from agents.rollouts.problem import CMDP, EPISODE_CAP, FROM_ENV, CostLimit
 from agents.rollouts.sampler import Sampler
+from agents.simulators.cases import HELD_OUT, Scenarios
 from agents.simulators.envs import EnvLike
 from agents.training.agent import Agent
 from agents.vpg import migrations, utilities
@@ -82,6 +83,9 @@ class VPG(Agent):
         features_from: str | None = None,
         # Those of every agent
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
+        held_out: float = HELD_OUT,
         cost_limit: CostLimit = FROM_ENV,
         constraints: Mapping[str, AnyConstraint] | None = None,
         cost_gamma: float = 1.0,

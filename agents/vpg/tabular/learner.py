@@ -20,7 +20,7 @@ from agents.learning.statistics import safe_divisor
 from agents.policies.policy import Policy
 from agents.policies.table import TablePolicy
 from agents.rollouts.episodes import EpisodeBatch
-from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.rollouts.sampler import Sampler
 from agents.vpg.estimators import make_estimator
 from agents.vpg.objective import Objective
 from agents.vpg.settings import TableSettings
@@ -181,7 +181,7 @@ class TabularLearner(Learner):
         return _Batch(steps, terms, terms if greedy_terms is None else greedy_terms)
 
     def _play(self, policy: Policy, episodes: int, deterministic: bool = False) -> EpisodeSteps:
-        seeds = draw_seeds(self.rng, episodes)
+        seeds = self.sampler.draw_seeds(self.rng, episodes)
         batch = self.sampler.run(policy, seeds, record=True, deterministic=deterministic)
         return EpisodeSteps(batch, self.problem.horizon)
 

@@ -215,8 +215,15 @@ def test_select_chooses_again_under_another_limit_with_no_training(tmp_path):
         assert 0 < agent.num_episodes - stored.num_episodes <= 600
 
 
+class Flawed(Machine):
+    """Fails in 3% of episodes, whatever is done."""
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": float(self.flaw < 0.03)}
+
+
 def test_select_finishes_a_certificate_that_ran_out_of_episodes():
-    agent = tuner((0.1,), 1, partial(rule, speed=0.3)).learn(total_episodes=500, certify=0.95)
+    agent = tuner((0.1,), 0, partial(rule, speed=0.3), env=Flawed).learn(total_episodes=400, certify=0.95)
     first = agent.certificate
     assert (first.outcome, first.within_limit) == ("undecided", True)
     last = agent.select(total_episodes=6000, certify=0.95).certificate
