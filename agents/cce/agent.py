@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from agents.base.spaces import is_tabular
+from agents.base.state import Declaration, Stateful
 from agents.cce.controller_parameters import Bounds, ControllerParameters, decode_bounds, encode_bounds
 from agents.cce.learner import EliteLearner, PairLearner
 from agents.cce.migrations import migrate
@@ -213,9 +214,10 @@ class CCE(Agent):
         migrate(stored, version)
 
 
-class MeanObjective:
+class MeanObjective(Stateful):
     """Average a user's objective over the episodes of an evaluation, which reports it as ``utility``."""
 
+    resizable: ClassVar[Declaration] = ("_values",)
     cost_keys = ()
 
     def __init__(self, objective: EpisodeFunction) -> None:

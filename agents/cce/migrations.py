@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from agents.learning.migrations import new_tracker
+
 Stored = dict[str, Any]
 
 # Settings that format 1 did not store, with the values that it used.
@@ -75,4 +77,5 @@ def _from_version_3(stored: Stored) -> None:
     settings |= {"update": "fitted_elites", "elite_fraction": 0.05, "step": 0.6, "final_step": 0.6}
     settings |= {"deviation": 1.0, "final_deviation": 0.33}
     if learner is not None:
-        learner |= {"search": {"mean": learner["average"]}, "trials": None}
+        costs = new_tracker(len(stored["constraints"]))
+        learner |= {"search": {"mean": learner["average"]}, "trials": None, "costs": costs}

@@ -22,6 +22,7 @@ _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
         "step": 0.6,
         "final_step": 0.6,
         "elite_fraction": 0.05,
+        "validation": 0.25,
     },
     "pairs": {"kp": 6.0},
     "elites": {
@@ -75,7 +76,8 @@ class CCESettings(Settings, EliteSettings):
 
     Attributes:
         update: ``"fitted_elites"``, a controller's default, is the paper's elite rule on models of every
-            episode, with ``elite_fraction=0.05``, a step of 0.6 and a deviation from 1 to 0.33.
+            episode, with ``elite_fraction=0.05``, ``validation=0.25``,
+            a step of 0.6 and a deviation from 1 to 0.33.
             ``"paired_elites"`` is the same rule on estimates from mirrored pairs.
             ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``,
             ``hidden=(16, 16)``, ``deviation=0.95``, ``step=0.7``,

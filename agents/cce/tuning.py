@@ -13,9 +13,10 @@ from agents.cce.learner import PopulationLearner
 from agents.cce.models import GROUP, Limit, Models, Samples
 from agents.cce.parameterizations import Parameterization
 from agents.cce.settings import CCESettings
+from agents.learning.costs import CostTracker
 from agents.learning.learner import Plan
 from agents.policies.policy import Policy
-from agents.rollouts.constraints import AnyConstraint, Chance, CVaR, EpisodeFunction
+from agents.rollouts.constraints import AnyConstraint, Chance, EpisodeFunction
 from agents.rollouts.sampler import Sampler
 
 _ITERATIONS = 30
@@ -28,8 +29,10 @@ _WIDEST = 3.0
 """The deviation while all samples tie, at which they reach most of each parameter's range."""
 _RECENT, _FEWEST_RECENT = 0.25, 48
 """The share of the episodes that stand for the present search, and their least number."""
-_BOLDNESS = (-6.0, -3.0, -1.5, -0.6, 0.0, 0.6, 1.3)
+_BOLDNESS = (-3.5, -1.7, -0.9, -0.4, 0.0, 0.5, 1.0)
 """Of the path's points; 0 is the cost target, and 1 the limit. Models flatter the point that they choose."""
+_RESERVE = 0.4
+"""Few parameters are soon fitted. Episodes then gain more in the certificate, which allows a bolder point."""
 _PATH_SPREADS = (1.0, 0.5, 0.25)
 """The elite rule finds each point in so many rounds, with these shares of the last deviation."""
 
@@ -91,7 +94,7 @@ class TuningLearner(PopulationLearner):
     ends at their targets. The last models give the best parameters for any level of risk: the path.
     """
 
-    saved: ClassVar[Declaration] = {"trials": "_trials"}
+    saved: ClassVar[Declaration] = {"trials": "_trials", "costs": "_costs"}
     models_scenarios = True
 
     def __init__(
@@ -107,6 +110,8 @@ class TuningLearner(PopulationLearner):
         self._extent = parameterization.extent
         self._constraints = list(self.problem.constraints.values())
         self._trials = Trials(parameterization.size, len(self._constraints))
+        self._costs = CostTracker(self.problem, steady=True)
+        self.least_reserve = _RESERVE if parameterization.size <= models.FEW_PARAMETERS else 0.0
 
     def _make_search(self, mean: np.ndarray) -> Gaussian:
         return Gaussian(mean)
@@ -134,7 +139,6 @@ class TuningLearner(PopulationLearner):
         )
 
     def update(self, plan: Plan, progress: float) -> dict[str, float]:
-        settings, problem = self.settings, self.problem
         deviation = self.deviation(progress)
         if self._all_tie():
             deviation = max(deviation, _WIDEST)
@@ -151,11 +155,12 @@ class TuningLearner(PopulationLearner):
         outcomes = np.hstack([np.where(x.diverged, np.nan, [x.objectives, *x.values]) for x in parts]).T
         self._trials.add(vectors=vectors, seeds=seeds, replayed=replayed, outcomes=outcomes)
         self._trials.deviation = deviation
-        self._trials.targets = plan.cost_target(problem.limits, self._term_deviations(), progress)
+        self._costs.record(parts[0].values.T, np.ones(len(parts[0].diverged)))
+        self._trials.targets = self._costs.target(plan, progress)
 
         # 3 and 4. Choose the elites among virtual samples, and move the mean towards them.
         mean = self.search.mean
-        elites = self._models().elite_mean(mean, 1.0, settings.elite_fraction, 1 - progress, self.rng)
+        elites = self._models().elite_mean(mean, 1.0, self.settings.elite_fraction, 1 - progress, self.rng)
         self.search.mean = mean + self.step(progress) * (elites - mean)
         return self.columns(parts[0], deviation)
 
@@ -200,23 +205,11 @@ class TuningLearner(PopulationLearner):
             return Limit(
                 np.where(np.isnan(values), np.nan, constraint.terms(values)), target, constraint.limit
             )
-        terms = self._trials.tamed(values, constraint.limit)
-        if isinstance(constraint, CVaR):
-            terms = constraint.terms(terms, min(constraint.value_at_risk(recent), constraint.limit))
+        terms = constraint.terms(self._trials.tamed(values, constraint.limit), constraint.pivot(recent))
         return Limit(terms, target, constraint.limit)
 
     def _limits(self) -> list[Limit]:
         return list(map(self._limit, self._constraints, self._trials.outcomes.T[1:], self._trials.targets))
-
-    def _term_deviations(self) -> np.ndarray:
-        deviations = []
-        for constraint, limit in zip(self._constraints, self._limits(), strict=True):
-            terms = self._trials.recent(limit.terms)
-            if isinstance(constraint, Chance):
-                deviations.append(math.sqrt(constraint.limit * (1 - constraint.limit)))
-            else:
-                deviations.append(terms.std() if terms.size else 0.0)
-        return np.array(deviations)
 
     def _all_tie(self) -> bool:
         """Return whether no sample has yet differed from its group in the objective, or in a broken limit."""

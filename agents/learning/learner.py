@@ -143,6 +143,8 @@ class Learner(Stateful, ABC):
 
     scores_trajectories = False
     """Whether :meth:`score` reads observations or actions."""
+    least_reserve = 0.0
+    """The least share of a budget to keep for a certificate, if the learner gains little from it."""
     models_scenarios = False
     """Whether the learner aims the worst scenario at its target by itself, and not the pool of all."""
 

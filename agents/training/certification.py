@@ -180,11 +180,13 @@ class Certifier:
         """Keep the records that an attempt has played out of all later ones."""
         self._state.use_records(record_of(seeds, self._scenarios))
 
-    def reserve(self, episodes: int) -> tuple[float, TightenedLimits]:
+    def reserve(self, episodes: int, least_share: float = 0.0) -> tuple[float, TightenedLimits]:
         """Return the share to keep of a budget of so many episodes, and the limits that it can certify."""
         least = max(bounds.least_episodes(*limit, self._alpha()) or 1 for limit in self._limits)
         wanted = least * (_RESERVE_MULTIPLE + 1.5 * (self._scenarios - 1))
-        share = max(float(np.clip(wanted / episodes, *_RESERVE)), self.flawless_episodes() / episodes)
+        share = max(
+            float(np.clip(wanted / episodes, *_RESERVE)), self.flawless_episodes() / episodes, least_share
+        )
         plenty, scarce = _EXPECTED_USE
         expected = max(plenty * share * episodes, scarce * min(wanted, share * episodes))
         expected = min(expected, scarce * self.records_room())

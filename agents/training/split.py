@@ -100,7 +100,7 @@ class Split:
         if self._budget.unit == "seconds":
             share = _COMPARISON_SHARE * bool(self._opponents)
         if self._certifier is not None:
-            reserve, tightened = self._certifier.reserve(episodes)
+            reserve, tightened = self._certifier.reserve(episodes, self._learner.least_reserve)
             share += reserve
         least = _LEAST_VALIDATION * self._budget.per_episode(self._sure_length)
         return (

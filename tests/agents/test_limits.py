@@ -54,7 +54,7 @@ def test_a_chance_beside_a_mean_is_trained_on_the_plain_total_and_kept(kind, cos
     assert evaluate(agent, late, 200, seed=1).constraints["risk"].estimate < 0.2
 
 
-@pytest.mark.parametrize("name", [name for name in AGENTS if name != "cce"])
+@pytest.mark.parametrize("name", AGENTS)
 def test_a_default_in_a_signature_is_what_is_used_under_every_preset(name):
     kind = agent_class(name)
     shown = {

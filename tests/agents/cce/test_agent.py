@@ -1,4 +1,3 @@
-import inspect
 import warnings
 from functools import partial
 
@@ -90,15 +89,6 @@ def test_evaluate_reports_the_objective_for_this_agent_or_any_other_policy():
     assert evaluate(agent, env, 5).utility == pytest.approx(1000 - agent.predict([1.0])[0].sum())
     assert evaluate(lambda _: np.float32([1, 2]), env, 5, utility=agent).utility == pytest.approx(997)
     assert evaluate(CCE(env), env, 5).utility is None
-
-
-@pytest.mark.parametrize("env", [Dials, "CostlyFrozenLake-v0", "PointGoal1-v0"])
-@pytest.mark.parametrize(
-    "given", [{}, {"preset": "paper"}, {"update": "pairs"}, {"update": "elites"}], ids=str
-)
-def test_the_signatures_defaults_change_nothing_when_passed_back(env, given):
-    listed = {name: each.default for name, each in list(inspect.signature(CCE).parameters.items())[1:]}
-    assert CCE(env, **listed | given).settings == CCE(env, **given).settings
 
 
 def test_hyperparameters_are_those_that_the_run_used():
