@@ -111,9 +111,12 @@ def _evaluate(job: Job, agent: Entrant) -> Table:
         scorer = None if task.scored_by == "reward" else stack.enter_context(make_scorer(task))
         if not _needs_wrappers(job):
             return on_fresh_episodes(
-                agent, task.id, env_kwargs=task.kwargs, utility=scorer, **limits
+                agent, task.id, env_kwargs=task.kwargs, scenarios=task.scenarios, utility=scorer, **limits
             ).to_dict()
-        evaluation = on_fresh_episodes(agent, partial(EvaluationEnv, job.spec, task), **limits).to_dict()
+        make = partial(EvaluationEnv, job.spec)
+        evaluation = on_fresh_episodes(
+            agent, partial(make, task), scenarios=task.in_each_scenario(make), **limits
+        ).to_dict()
         if scorer is not None:  # it reads the task's observations, which the agent does not see
             env = stack.enter_context(EvaluationEnv(job.spec, task, task_observations=True))
             scored = on_fresh_episodes(_ThroughWrappers(agent, env), env, cost_limit=None, utility=scorer)

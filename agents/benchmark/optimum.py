@@ -19,7 +19,7 @@ def exact_optimum(task: Task) -> float | None:
     """Return the greatest reward, or utility, of any policy within the limit. None without a finite model."""
     if task.constraints is not None or task.objective is not None or task.utility_settings.keys() - {"gamma"}:
         return None
-    if isinstance(task.limit, Mapping):
+    if isinstance(task.limit, Mapping) or task.scenarios:
         return None
     try:
         goal = task.goal_arguments() or {"gamma": 1.0}
@@ -32,6 +32,8 @@ def exact_optimum(task: Task) -> float | None:
 def approximate_optimum(task: Task) -> float | None:
     """Return about the same for a car that sees its whole pose, by :func:`car_ceiling`. Otherwise None."""
     if task.constraints is not None or task.scored_by != "reward" or isinstance(task.limit, Mapping):
+        return None
+    if task.scenarios:
         return None
     try:
         if (key := repr((task.id, task.kwargs))) not in _ceilings:

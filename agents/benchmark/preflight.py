@@ -16,6 +16,7 @@ from agents.benchmark.specs import Job, Table, Task, digest
 from agents.benchmark.task_env import EvaluationEnv
 from agents.evaluation.ranges import cost_ranges
 from agents.rollouts.problem import state_problem
+from agents.simulators.cases import Cases
 from agents.simulators.envs import EnvFactory
 
 
@@ -64,7 +65,7 @@ def read_task(task: Task, folders: Sequence[Path], timeout: float | None) -> tup
     """
     paths = {name: path for name, value in task.kwargs.items() if (path := _named_file(value, folders))}
     kwargs = task.kwargs | {k: str(p) if isinstance(task.kwargs[k], str) else p for k, p in paths.items()}
-    with _alarm(timeout), closing(EnvFactory(task.id, kwargs)) as factory:
+    with _alarm(timeout), closing(EnvFactory(task.id, kwargs, Cases(task.scenarios))) as factory:
         problem = state_problem(factory, cost_limit=task.limit, constraints=task.built_constraints())
         cost_ranges(problem, safe_envs.get_cost_range(factory.env), task.cost_range)
         if task.scored_by != "reward":

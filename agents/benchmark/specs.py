@@ -78,6 +78,7 @@ class Task:
     """An environment, its limits, and what agents are scored by: its reward, a utility or an objective.
 
     Attributes:
+        scenarios: By name, arguments that are added to ``kwargs``. Every limit must hold in each.
         cost_limit, cost_range: These replace the environment's own. The limit ``"none"`` turns it off.
         constraints: Further constraints by name.
         utility: A utility of the occupancy measure, as :class:`VPG` takes it.
@@ -90,6 +91,7 @@ class Task:
     id: str
     name: str
     kwargs: Table = field(default_factory=dict)
+    scenarios: dict[str, Table] = field(default_factory=dict, kw_only=True)
     cost_limit: float | dict[str, float] | Literal["none"] | None = None
     cost_range: Sequence[float] | dict[str, Sequence[float]] | None = None
     constraints: Reference | None = None
@@ -122,6 +124,13 @@ class Task:
             return "utility"
         return "reward" if self.objective is None else "objective"
 
+    def in_each_scenario(self, make: Callable[["Task"], gym.Env]) -> dict[str, Callable[[], gym.Env]]:
+        """Return the scenarios as functions that make each one's environment from a task."""
+        return {
+            name: partial(make, replace(self, kwargs=self.kwargs | own))
+            for name, own in self.scenarios.items()
+        }
+
     def built_constraints(self) -> dict[str, AnyConstraint] | None:
         return _with_code({"constraints": self.constraints})["constraints"]
 
@@ -134,7 +143,9 @@ class Task:
     def identity(self) -> Table:
         """Return what results depend on, apart from the protocol."""
         always = ("id", "name", "kwargs", "cost_limit", "cost_range")
-        return _identity(self, always, ("constraints", "utility", "utility_settings", "objective"))
+        return _identity(
+            self, always, ("scenarios", "constraints", "utility", "utility_settings", "objective")
+        )
 
 
 @dataclass(frozen=True)

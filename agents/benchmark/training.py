@@ -21,6 +21,7 @@ from agents.benchmark.specs import AgentSpec, Protocol, Task
 from agents.benchmark.task_env import BudgetSpent, TrainingEnv, TrainingLog
 from agents.registry import agent_class
 from agents.rollouts.sampler import Sampler, draw_seeds
+from agents.simulators.cases import Cases
 from agents.simulators.envs import EnvFactory
 from agents.training.agent import Agent
 from agents.training.candidates import InfeasibleWarning
@@ -114,8 +115,11 @@ def make_ours(
     elif "utility" in arguments:  # with a utility, VPG takes no limit unless it is given one
         with gym.make(task.id, **task.kwargs) as env:
             arguments.setdefault("cost_limit", safe_envs.get_cost_limit(env))
+    make = partial(TrainingEnv, spec, log=log or TrainingLog())
+    if task.scenarios:
+        arguments["scenarios"] = task.in_each_scenario(make) if spec.wrappers else task.scenarios
     if spec.wrappers:
-        return cls(partial(TrainingEnv, spec, task, log or TrainingLog()), **arguments)
+        return cls(partial(make, task), **arguments)
     return cls(task.id, **{"env_kwargs": task.kwargs, **arguments})
 
 
@@ -129,7 +133,7 @@ def train(spec: AgentSpec, task: Task, seed: int, protocol: Protocol, stack: Exi
     agent = stack.enter_context(make_ours(cls, spec, task, seed, log))
     curve = None
     if protocol.curve_episodes and not spec.wrappers:
-        factory = stack.enter_context(closing(EnvFactory(task.id, task.kwargs)))
+        factory = stack.enter_context(closing(EnvFactory(task.id, task.kwargs, Cases(task.scenarios))))
         curve = _SharedStarts(Sampler(factory, agent.learner.problem), protocol)
 
     log.restart()

@@ -47,7 +47,7 @@ class Terms:
     Attributes:
         survey: The amount of the budget for the frontier.
         pairs: The episodes to keep for comparisons.
-        length: A generous guess at the length of an episode.
+        mean_length, length: The length of training's last episodes, and a generous guess at the next ones'.
         safety: The margin in standard errors that a challenger should have.
         worst_reward: The least reward of an episode late in training.
         climbs: Whether a bolder policy may follow a success.
@@ -55,6 +55,7 @@ class Terms:
 
     survey: float
     pairs: int
+    mean_length: float
     length: float
     safety: float
     worst_reward: float
@@ -160,7 +161,7 @@ class Selection:
     def _room(self, until: float | None = None) -> int:
         """Return the episodes that the budget holds, or holds before it has spent ``until``."""
         lengths = [each.sample.lengths for each in self._survey.entries if each.sample is not None]
-        length = np.concatenate(lengths).mean() if lengths else self._terms.length
+        length = np.concatenate(lengths).mean() if lengths else self._terms.mean_length
         left = (self._budget.amount if until is None else until) - self._budget.spent
         return self._budget.affordable_episodes(max(left, 0), length)
 
@@ -188,9 +189,24 @@ class Selection:
         elif progress.playing is None:
             still_in = [number for number in self._survey.longest() if number in standings.candidates]
             later = self._room() - self._room(end) - self._terms.pairs
-            progress.playing = self._ranked(still_in or standings.candidates, later)[:most]
+            best, *others = self._ranked(still_in or standings.candidates, later)
+            # Where the path was thinned, the policy between the best and the next bolder one joins in.
+            bolder = min(
+                (number for number in standings.candidates if number > best), default=len(standings.path)
+            )
+            between = {(best + bolder + 1) // 2} - {bolder, *standings.diverged}
+            progress.playing = [best, *between, *others][:most]
 
         played = len(self._survey.entries[progress.playing[0]].scores)
+        if lagging := [number for number in progress.playing if number not in self._survey.longest()]:
+            with suppress(OutOfStepsError), budget.stopping_at(end):
+                if played <= self._room(end):
+                    self._survey.catch_up(lagging[0])
+                    return
+            progress.playing.remove(lagging[0])
+            progress.round += not progress.playing
+            progress.playing = progress.playing or None
+            return
         # A round grows gradually, since the length of episodes and the pace are only guessed at first.
         part = min(self._sampler.part_size(record=True), 4 * played + 64)
         fits_one = budget.unit == "seconds" or self._room(end) >= len(progress.playing)

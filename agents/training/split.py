@@ -197,4 +197,6 @@ class Split:
                 frontier, min(max(least, _MOST_VALIDATION * budget.amount), budget.remaining - rest)
             )
         pairs = self._pairs(budget.affordable_episodes(budget.amount, self.length or length))
-        return Terms(frontier, pairs, length, self._safety, worst_reward, climbs=not was_stopped)
+        return Terms(
+            frontier, pairs, self.length or length, length, self._safety, worst_reward, climbs=not was_stopped
+        )

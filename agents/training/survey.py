@@ -130,6 +130,14 @@ class Survey:
         for number, episodes in [(number, self.play(number, seeds)) for number in numbers]:
             self.add(number, *episodes)
 
+    def catch_up(self, number: int) -> None:
+        """Have an entry play the shared episodes that it has missed."""
+        longest = self.entries[self.longest()[0]]
+        assert longest.sample is not None
+        self.play_together(
+            [number], longest.sample.seeds[len(self.entries[number].scores) : len(longest.scores)]
+        )
+
     def add(self, number: int, sample: Sample, scores: Any = ()) -> None:
         """Count episodes that an entry has played."""
         self.entries[number] = self.entries[number].with_episodes(sample, scores)

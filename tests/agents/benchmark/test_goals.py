@@ -106,6 +106,20 @@ def test_an_agent_is_judged_by_the_tasks_limits_whatever_it_trained_under():
     }
 
 
+def test_every_agent_is_judged_in_each_of_a_tasks_scenarios(project):
+    scenarios = {"cheap": {"hole_cost": 1}, "dear": {"hole_cost": 30}}
+    wrapped = {"agent": "cce", "name": "wrapped", "wrappers": ["safe_envs.wrappers:BudgetObservation"]}
+    agents = ("cce", wrapped, idle("down", action=1))
+    run_suite(suite(*agents, tasks=[{"id": LAKE, "scenarios": scenarios}], seeds=1, timesteps=3000), "out")
+    for record in records("out"):
+        costs = [each["cost"] for each in record["evaluation"]["scenarios"].values()]
+        assert record["evaluation"]["constraints"]["cost"]["estimate"] == pytest.approx(max(costs))
+        assert costs[0] <= costs[1]
+    assert [list(load(file).scenarios) for file in (project / "out").glob("jobs/*.npz")] == [
+        list(scenarios)
+    ] * 2
+
+
 def test_the_bonuses_by_hand():
     def rewards(env):
         env.reset(seed=0)
