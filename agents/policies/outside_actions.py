@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from agents.base import spaces
 
+_REALS = (float, np.floating)
 _FEW = 16
 """Up to so many numbers are compared faster by Python than by NumPy."""
 
@@ -44,8 +45,8 @@ def checked_action(space: Space, action: Any, rows: int | None = None) -> Any:
 
     An array that is right as it is gets passed on as the very object, as the user's own loop would.
     """
-    if rows is None and _is_plainly_right(space, action):
-        return action
+    if rows is None and (right := _plainly_right(space, action)) is not None:
+        return right
     outside = np.zeros(rows or 1, dtype=bool)
     try:
         parts = [
@@ -61,16 +62,31 @@ def checked_action(space: Space, action: Any, rows: int | None = None) -> Any:
     return spaces.assemble(space, iter(parts))
 
 
-def _is_plainly_right(space: Any, action: Any) -> bool:
-    if type(space) is Discrete:
-        return type(action) is int and 0 <= action - int(space.start) < int(space.n)
-    if type(space) is not Box or type(action) is not np.ndarray or action.shape != space.shape:
-        return False
-    if action.ndim != 1 or len(action) > _FEW or action.dtype.kind != space.dtype.kind:
-        return False
-    values = action.tolist()
+def _plainly_right(space: Any, action: Any) -> Any:
+    """Return an action that is of a usual form and within its space, as most are, or else None."""
+    kind, given = type(space), type(action)
+    if kind is Discrete:
+        is_integer = given is int or given is space.dtype.type
+        return action if is_integer and 0 <= int(action) - int(space.start) < int(space.n) else None
+    if kind is Dict and given is dict:
+        parts = {}
+        for key, part in space.spaces.items():
+            parts[key] = right = _plainly_right(part, action.get(key))
+            if right is None:
+                return None
+        return parts
+    if kind is not Box or space.dtype.kind != "f" or len(space.shape) != 1 or space.shape[0] > _FEW:
+        return None
+    if given is np.ndarray and action.shape == space.shape and action.dtype.kind == "f":
+        values = action.tolist()
+    elif given is list and len(action) == space.shape[0] and all(isinstance(x, _REALS) for x in action):
+        values = action
+    else:
+        return None
     is_inside = all(map(le, space.low.tolist(), values)) and all(map(le, values, space.high.tolist()))
-    return is_inside and math.isfinite(sum(values))
+    if not (is_inside and math.isfinite(sum(values))):
+        return None
+    return np.array(action, space.dtype) if given is list else action
 
 
 def _checked_array(space: Any, action: Any, rows: int | None, outside: np.ndarray) -> Any:

@@ -34,6 +34,7 @@ from agents.simulators.simulator import (
     read_number,
 )
 
+_NUMBERS = (int, np.generic)
 Job = tuple[Policy, int]
 """One episode for the plain loop: a policy of one member, and a seed."""
 
@@ -207,6 +208,10 @@ def run_episode(
 
 
 def _copy(action: Any) -> Any:
+    if isinstance(action, _NUMBERS):
+        return action
+    if type(action) is dict:
+        return {key: part if type(part) is int else _copy(part) for key, part in action.items()}
     return action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box, Dict
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from agents.base import spaces
@@ -25,6 +26,10 @@ _RESET = "reset must take seed= and options=, and return (observation, info)"
 _STEP = "step must return (observation, reward, terminated, truncated, info)"
 _OLD_API = "If it was written for the old Gym API, change that, or convert it with Shimmy."
 _SIX_VALUES = 'If the third is a cost, put it in info["cost"], or use safe_envs.wrappers.FromSafetyGymnasium.'
+_SEQUENCES, _MAPPINGS = (tuple, list), (dict, Mapping)  # A dict is far quicker to test for.
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_FEW = 48
+"""Up to so many numbers are checked faster by Python than by NumPy."""
 _IMMUTABLE = (float, int, str, bytes, type(None), np.generic)
 
 
@@ -81,7 +86,25 @@ def read_cost(info: Info, key: str) -> float:
     """Return the cost under ``key`` in one step's ``info``."""
     if key not in info:
         raise missing_cost(key)
-    return read_number(info[key], f'info["{key}"]')
+    cost = info[key]
+    return cost if isinstance(cost, float) and math.isfinite(cost) else read_number(cost, f'info["{key}"]')
+
+
+def _quick_copy(space: Any, observation: Any) -> Any:
+    """Return a copy of an observation that is plainly right, as most are, or else None."""
+    is_dict = type(space) is Dict and type(observation) is dict
+    copies, numbers = {}, []
+    for key, box in space.spaces.items() if is_dict else ((None, space),):
+        array = observation.get(key) if is_dict else observation
+        if type(box) is not Box or type(array) is not np.ndarray or array.shape != box._shape:
+            return None
+        if array.ndim != 1 or len(array) > _FEW or array.dtype not in _FLOATS:
+            return None
+        numbers += array.tolist()
+        copies[key] = array.copy()
+    if not math.isfinite(sum(numbers)):
+        return None
+    return copies if is_dict else copies[None]
 
 
 def checked_copy(space: Space, observation: Any, name: str = "observation") -> Any:
@@ -89,6 +112,8 @@ def checked_copy(space: Space, observation: Any, name: str = "observation") -> A
 
     Values are neither cast nor compared with the space's bounds: a policy sees them as they are.
     """
+    if (copied := _quick_copy(space, observation)) is not None:
+        return copied
     if isinstance(space, spaces.ARRAY_SPACES):
         array = np.array(observation)
         if array.shape != space.shape or array.dtype.kind not in "biuf":
@@ -179,7 +204,7 @@ class Simulator:
         except (TypeError, ValueError) as error:
             _explain(error, "step", _STEP)
             raise
-        if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], Mapping)):
+        if not (isinstance(result, _SEQUENCES) and len(result) == 5 and isinstance(result[4], _MAPPINGS)):
             raise _wrong_result(_STEP, result)
         observation, reward, terminated, truncated, self.info = result
         self.observation = checked_copy(self.observation_space, observation)

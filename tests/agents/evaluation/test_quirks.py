@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from agents import Mean, evaluate
 from agents.base.seeds import evaluation_seeds, preserved_globals, seed_globals
+from agents.policies.outside_actions import checked_action
 
 HARMLESS = ["shared buffer", "reused info", "clips in place", "shared state", "array reward"]
 HARMLESS += [
@@ -230,3 +231,24 @@ def test_each_harmful_quirk_of_a_controller_is_laid_at_its_door(kind):
     (doubt,) = check(frozenset(), kind, "object").doubts
     assert f"episode {EPISODES} (seed " in doubt
     assert "the policy differed first, in the action at step 1" in doubt
+
+
+numbers = st.sampled_from([-2.0, -1.0, 0.0, 0.3, 1.0, 2.0, np.nan, np.inf])
+
+
+@given(
+    st.lists(numbers, min_size=1, max_size=3),
+    st.sampled_from([list, np.float32, np.float64]),
+    st.integers(-1, 3),
+)
+def test_one_action_is_checked_as_a_batch_of_one_is(values, form, choice):
+    space = gym.spaces.Dict(level=gym.spaces.Box(-1, np.inf, (2,)), pumps=gym.spaces.Discrete(3))
+
+    def outcome(rows):
+        try:
+            action = checked_action(space, {"level": form(values), "pumps": choice}, rows)
+        except ValueError:
+            return None
+        return np.float32(action["level"]).ravel().tolist(), np.ravel(action["pumps"]).tolist()
+
+    assert outcome(None) == outcome(1)
