@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium.envs.classic_control import pendulum, utils
 
 from safe_envs._info import Info
 from safe_envs._sim.jit import Record, compiled, inlined
-from safe_envs._sim.simulator import Simulator, VectorStep, bad_action, real_actions, whole_actions
+from safe_envs._sim.simulator import (
+    CompiledStep,
+    Simulator,
+    VectorStep,
+    bad_action,
+    real_actions,
+    whole_actions,
+)
 from safe_envs._sim.state import add_to_totals, clear_totals, report_step, state_dtype
 from safe_envs._sim.vector import SimulatedVectorEnv
 from safe_envs.classic import CART_ZONE, PENDULUM_SPEED, SafeCartPole, SafePendulum
 
+_NO_POSES = np.empty((0, 0))
 _BLOCK = 256
 """The random numbers that are drawn ahead for each sub-environment, by the single form's generator."""
 
@@ -76,77 +84,97 @@ def _move_cart(state: Record, cart: _Cart, pushes_right: bool) -> bool:
 
 
 @compiled
-def _step_carts(
-    states: np.ndarray,
-    actions: np.ndarray,
-    max_steps: int,
-    cart: _Cart,
-    pays_for_falls: bool,
-    starts: _Starts,
-    amounts: np.ndarray,
-    flags: np.ndarray,
-) -> int:
-    """Step the running carts and restart the others. Returns -1, or at once the index of a bad action."""
+def _observe_carts(states: np.ndarray, obs: np.ndarray) -> None:
     for i in range(len(states)):
-        if not (states[i].done or 0 <= actions[i] <= 1):
+        for k in range(4):
+            obs[i, k] = states[i].variables[k]
+
+
+@compiled
+def _step_carts(
+    task: Any, actions: np.ndarray, obs: np.ndarray, poses: np.ndarray, amounts: np.ndarray, flags: np.ndarray
+) -> int:
+    """Step the running carts and restart the others, as a :class:`CompiledStep` does."""
+    states, max_steps, starts, cart, pays_for_falls = task
+    starts, cart = _Starts(*starts), _Cart(*cart)  # Numba is slow to take named tuples from Python
+    for i in range(len(states)):
+        if not (states[i].done or 0 <= actions[i, 0] <= 1):
             return i
     for i in range(len(states)):
         state, reward, cost, fallen = states[i], 0.0, 0.0, False
         if state.done:
             _start(states, i, starts)
         else:
-            fallen = _move_cart(state, cart, actions[i] == 1)
+            fallen = _move_cart(state, cart, actions[i, 0] == 1)
             reward = 0.0 - fallen if pays_for_falls else 1.0
             cost = 1.0 * (abs(np.float32(state.variables[0])) > np.float32(CART_ZONE))
             add_to_totals(state, reward, cost)
         report_step(state, i, reward, cost, fallen, max_steps, amounts, flags)
+    _observe_carts(states, obs)
     return -1
 
 
 class _Rod(NamedTuple):
-    """The constants of ``PendulumEnv`` that do not concern its motor."""
+    """The constants of ``PendulumEnv``. Each rate is the angular acceleration for a unit of its cause."""
 
     gravity_rate: float
+    torque_rate: float
+    max_torque: float
     max_speed: float
     dt: float
 
 
+@inlined
+def _move_pendulum(state: Record, rod: _Rod, action: float, is_float32: bool) -> float:
+    """Take one semi-implicit Euler step, and return its reward."""
+    torque = min(max(action, -rod.max_torque), rod.max_torque)
+    push, price = rod.torque_rate * torque, 0.001 * torque**2
+    if is_float32:  # Gymnasium computes these two in the precision of the action.
+        short = np.float32(torque)
+        push, price = np.float32(rod.torque_rate) * short, np.float32(0.001) * (short * short)  # type: ignore[assignment]
+    angle, spin = state.variables[0], state.variables[1]
+    from_upright = (angle + math.pi) % (2 * math.pi) - math.pi
+    new_spin = spin + (rod.gravity_rate * math.sin(angle) + push) * rod.dt
+    new_spin = min(max(new_spin, -rod.max_speed), rod.max_speed)
+    state.variables[0], state.variables[1] = angle + new_spin * rod.dt, new_spin
+    return -(from_upright**2 + 0.1 * spin**2 + price)
+
+
+@compiled
+def _observe_pendulums(states: np.ndarray, obs: np.ndarray) -> None:
+    for i in range(len(states)):
+        angle, spin = states[i].variables[0], states[i].variables[1]
+        obs[i, 0], obs[i, 1], obs[i, 2] = math.cos(angle), math.sin(angle), spin
+
+
 @compiled
 def _step_pendulums(
-    states: np.ndarray,
-    motors: np.ndarray,
-    max_steps: int,
-    rod: _Rod,
-    starts: _Starts,
-    amounts: np.ndarray,
-    flags: np.ndarray,
+    task: Any, actions: np.ndarray, obs: np.ndarray, poses: np.ndarray, amounts: np.ndarray, flags: np.ndarray
 ) -> int:
-    """Do as :func:`_step_carts` does, by the semi-implicit Euler method.
-
-    The rows of ``motors`` are each torque's angular acceleration, and its price.
-    """
+    """Step the running pendulums and restart the others, as a :class:`CompiledStep` does."""
+    states, max_steps, starts, rod, is_float32 = task
+    starts, rod = _Starts(*starts), _Rod(*rod)
     for i in range(len(states)):
-        if not states[i].done and math.isnan(motors[0, i]):
+        if not states[i].done and math.isnan(actions[i, 0]):
             return i
     for i in range(len(states)):
         state, reward, cost = states[i], 0.0, 0.0
         if state.done:
             _start(states, i, starts)
         else:
-            angle, spin = state.variables[0], state.variables[1]
-            from_upright = (angle + math.pi) % (2 * math.pi) - math.pi
-            reward = -(from_upright**2 + 0.1 * spin**2 + motors[1, i])
-            spin += (rod.gravity_rate * math.sin(angle) + motors[0, i]) * rod.dt
-            spin = min(max(spin, -rod.max_speed), rod.max_speed)
-            state.variables[0], state.variables[1] = angle + spin * rod.dt, spin
-            cost = 1.0 * (abs(np.float32(spin)) > PENDULUM_SPEED)
+            reward = _move_pendulum(state, rod, actions[i, 0], is_float32)
+            cost = 1.0 * (abs(np.float32(state.variables[1])) > PENDULUM_SPEED)
             add_to_totals(state, reward, cost)
         report_step(state, i, reward, cost, False, max_steps, amounts, flags)
+    _observe_pendulums(states, obs)
     return -1
 
 
 class _ClassicSimulator(Simulator):
     """``task`` is the single environment. It supplies the constants and the frames."""
+
+    observe: ClassVar[Any]
+    """The kernel that writes every observation."""
 
     def __init__(self, task: Any) -> None:
         self._task, self._env = task, task.unwrapped
@@ -162,28 +190,27 @@ class _ClassicSimulator(Simulator):
     def _start_bounds(self, options: Info) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest start of each variable, under these options of ``reset``."""
 
-    @abstractmethod
-    def _step_all(self, actions: Any, max_steps: int, amounts: np.ndarray, flags: np.ndarray) -> None:
-        """Check the actions, and call the compiled step."""
-
-    @abstractmethod
-    def _observe(self) -> np.ndarray:
-        """Every observation."""
-
     def check_options(self, options: Info) -> tuple[np.ndarray, np.ndarray] | None:
         return self._start_bounds(options) if options else None
 
     def reset(self, mask: np.ndarray, options: Any) -> tuple[np.ndarray, Info]:
         self._draw_ahead(mask)
         _start_all(self.states, mask, _Starts(self._starts.uniforms, *(options or self._bounds)))
-        return self._observe(), self._zero_costs()
+        obs = np.empty((len(mask), *self._task.observation_space.shape), np.float32)
+        type(self).observe(self.states, obs)
+        return obs, self._zero_costs()
 
-    def step(self, actions: Any, max_steps: int) -> VectorStep:
-        amounts, flags = np.empty((3, len(self.states))), np.empty((5, len(self.states)), np.bool_)
+    def _advance(self, step: CompiledStep, actions: np.ndarray, rule: str) -> VectorStep:
+        """Call the kernel. ``rule`` says in an error what an action must be."""
+        n = len(self.states)
+        obs = np.empty((n, *self._task.observation_space.shape), np.float32)
+        amounts, flags = np.empty((3, n)), np.empty((5, n), np.bool_)
         self._draw_ahead(self.states["done"])
-        self._step_all(actions, max_steps, amounts, flags)
+        bad = step.kernel(step.task, actions.astype(np.float64).reshape(n, 1), obs, _NO_POSES, amounts, flags)
+        if bad >= 0:
+            raise bad_action(actions, bad, rule)
         info = {"cost": amounts[1], "_cost": flags[2], "episode_cost": amounts[2], "_episode_cost": flags[3]}
-        return self._observe(), amounts[0], flags[0], flags[1], info
+        return obs, amounts[0], flags[0], flags[1], info
 
     def _draw_ahead(self, starting: np.ndarray) -> None:
         """Draw the next block for each starting sub-environment that has a new seed, or has used its own."""
@@ -205,54 +232,49 @@ class _ClassicSimulator(Simulator):
 
 
 class _CartPoleSimulator(_ClassicSimulator):
+    observe = _observe_carts
+
     def __init__(self, task: Any) -> None:
         super().__init__(task)
-        self._cart = _Cart(*(float(getattr(self._env, name)) for name in _Cart._fields))
+        cart = tuple(float(getattr(self._env, name)) for name in _Cart._fields)
+        self._constants = cart, bool(self._env._sutton_barto_reward)
 
     def _start_bounds(self, options: Info) -> tuple[np.ndarray, np.ndarray]:
         low, high = utils.maybe_parse_reset_bounds(options, -0.05, 0.05)
         return np.full(4, low), np.full(4, high)
 
-    def _step_all(self, actions: Any, max_steps: int, amounts: np.ndarray, flags: np.ndarray) -> None:
-        rule = "0 (left) or 1 (right)"
-        actions = whole_actions(actions, len(self.states), rule)
-        constants = self._cart, bool(self._env._sutton_barto_reward), self._starts
-        if (
-            bad := _step_carts(self.states, actions.astype(np.int64), max_steps, *constants, amounts, flags)
-        ) >= 0:
-            raise bad_action(actions, bad, rule)
+    def compiled_step(self, max_steps: int) -> CompiledStep:
+        return CompiledStep(_step_carts, (self.states, max_steps, tuple(self._starts), *self._constants))
 
-    def _observe(self) -> np.ndarray:
-        return self.states["variables"].astype(np.float32)
+    def step(self, actions: Any, max_steps: int) -> VectorStep:
+        rule = "0 (left) or 1 (right)"
+        return self._advance(
+            self.compiled_step(max_steps), whole_actions(actions, len(self.states), rule), rule
+        )
 
 
 class _PendulumSimulator(_ClassicSimulator):
+    observe = _observe_pendulums
+
     def __init__(self, task: Any) -> None:
         super().__init__(task)
         env = self._env
-        self._rod = _Rod(float(3 * env.g / (2 * env.l)), float(env.max_speed), float(env.dt))
+        rates = 3 * env.g / (2 * env.l), 3 / (env.m * env.l**2)
+        self._rod = tuple(map(float, _Rod(*rates, env.max_torque, env.max_speed, env.dt)))
 
     def _start_bounds(self, options: Info) -> tuple[np.ndarray, np.ndarray]:
         given = options.get("x_init", pendulum.DEFAULT_X), options.get("y_init", pendulum.DEFAULT_Y)
         high = np.array([utils.verify_number_and_cast(bound) for bound in given])
         return -high, high
 
-    def _step_all(self, actions: Any, max_steps: int, amounts: np.ndarray, flags: np.ndarray) -> None:
-        env = self._env
-        actions = real_actions(actions, (len(self.states), 1), "a torque for each pendulum")
-        torques = np.minimum(np.maximum(actions[:, 0], -env.max_torque), env.max_torque)
-        # Gymnasium computes these two in the precision of the action.
-        motors = np.array([3 / (env.m * env.l**2) * torques, 0.001 * torques**2], np.float64)
-        if (
-            bad := _step_pendulums(self.states, motors, max_steps, self._rod, self._starts, amounts, flags)
-        ) >= 0:
-            raise bad_action(actions, bad, "a number")
+    def compiled_step(self, max_steps: int, is_float32: bool = True) -> CompiledStep:
+        return CompiledStep(
+            _step_pendulums, (self.states, max_steps, tuple(self._starts), self._rod, is_float32)
+        )
 
-    def _observe(self) -> np.ndarray:
-        angle, spin = self.states["variables"].T
-        obs = np.empty((len(angle), 3), np.float32)
-        obs[:, 0], obs[:, 1], obs[:, 2] = np.cos(angle), np.sin(angle), spin
-        return obs
+    def step(self, actions: Any, max_steps: int) -> VectorStep:
+        actions = real_actions(actions, (len(self.states), 1), "a torque for each pendulum")
+        return self._advance(self.compiled_step(max_steps, actions.dtype == np.float32), actions, "a number")
 
 
 class SafeCartPoleVectorEnv(SimulatedVectorEnv):

@@ -19,6 +19,12 @@ def compiled_with_sums(function: _Function) -> _Function:
     return cached_njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
 
 
+def compiled_in_place(function: _Function) -> _Function:
+    """As :func:`compiled`, for a function that makes no array, and so needs no counts of references."""
+    options = {"error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}, "forceinline": True}
+    return cached_njit(function, nogil=True, _nrt=False, **options)
+
+
 def compiled_strictly(function: _Function) -> _Function:
     """Compile with NumPy's rounding, and inline the function where other compiled code calls it."""
     return cached_njit(function, nogil=True, error_model="numpy", forceinline=True)

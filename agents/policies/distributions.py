@@ -29,6 +29,12 @@ class Noise:
         """Draw from [0, 1), in the shape (rows,) or (rows, size)."""
         return self.rng.random(self._episodes if size is None else (self._episodes, size))[self._rows]
 
+    def ahead(self, steps: int, size: int, uniform: bool) -> np.ndarray:
+        """Draw what so many calls of :meth:`uniform` or :meth:`normal` would: (steps, rows, size)."""
+        shape = (steps, self._episodes, size)
+        numbers = self.rng.random(shape) if uniform else self.rng.standard_normal(shape, dtype=np.float32)
+        return numbers[:, self._rows]
+
     def normal(self, size: int) -> np.ndarray:
         """Draw standard normal float32 numbers, in the shape (rows, size)."""
         return self.rng.standard_normal((self._episodes, size), dtype=np.float32)[self._rows]

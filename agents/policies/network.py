@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Discrete, flatdim
 from agents.base import checks, spaces
 from agents.policies.distributions import Categorical, DiagGaussian, Noise
 from agents.policies.policy import Policy, SingleRow, no_shortcut
-from agents.policies.single_row import continuous_action, discrete_action, feature_reader
+from agents.policies.single_row import FlatNetwork, continuous_action, discrete_action, feature_reader
 from agents.simulators.actions import ActionScale
 
 
@@ -182,17 +182,33 @@ class NetworkPolicy(Policy):
         return self.layout.to_actions(choices)
 
 
+def flat_network(policy: NetworkPolicy) -> FlatNetwork:
+    """Return a network or a population as compiled code reads it."""
+    inputs, widths = policy.weights[0].shape[-2], [bias.shape[-1] for bias in policy.biases]
+    scaling = np.tile([[0.0], [1.0], [policy.clip or np.inf]], inputs)
+    if policy.shift is not None:
+        scaling[:2] = np.array([policy.shift, policy.scale], policy.input_dtype)
+    layers = zip(policy.weights, policy.biases, strict=True)
+    rows = [array.reshape(policy.members, -1) for layer in layers for array in layer]
+    parameters = np.ascontiguousarray(np.concatenate(rows, axis=1, dtype=np.float32))
+    sizes = np.array([policy.activation == "relu", *widths])
+    return FlatNetwork(scaling, parameters, sizes, np.empty(inputs + sum(widths), np.float32))
+
+
+def gaussian_head(policy: NetworkPolicy) -> np.ndarray:
+    """Return the ``head`` with which compiled code turns outputs into the actions of a Box."""
+    box = policy.layout.leaves[0].decode
+    assert isinstance(box, ActionScale)
+    deviation = np.zeros(len(box.low)) if policy.log_std is None else np.exp(policy.log_std)
+    return np.array([policy.gaussian.squashed, deviation, box.centre, box.radius, box.low, box.high], float)
+
+
 def compile_single_row(policy: NetworkPolicy) -> SingleRow | None:
     """Return the policy as a function of one row, or None unless its spaces are among the usual ones."""
     read, space = feature_reader(policy.observation_space, np.dtype(policy.input_dtype)), policy.action_space
     if read is None or policy.weights[0].ndim != 2:
         return None
-    scaling = np.tile([[0.0], [1.0], [policy.clip or np.inf]], len(policy.weights[0]))
-    if policy.shift is not None:
-        scaling[:2] = np.array([policy.shift, policy.scale], policy.input_dtype)
-    layers = zip(policy.weights, policy.biases, strict=True)
-    parameters = np.concatenate([array.ravel() for layer in layers for array in layer], dtype=np.float32)
-    sizes = np.array([policy.activation == "relu", *map(len, policy.biases)])
+    scaling, parameters, sizes, _ = flat_network(policy)
     is_random = policy.is_random
 
     if isinstance(space, Discrete):
@@ -209,9 +225,7 @@ def compile_single_row(policy: NetworkPolicy) -> SingleRow | None:
 
     if not (isinstance(space, Box) and space.dtype in (np.float32, np.float64) and len(space.shape) == 1):
         return None
-    box, size, dtype = ActionScale(space), space.shape[0], space.dtype
-    deviation = np.zeros(size) if policy.log_std is None else np.exp(policy.log_std)
-    head = np.array([policy.gaussian.squashed, deviation, box.centre, box.radius, box.low, box.high], float)
+    head, size, dtype = gaussian_head(policy), space.shape[0], space.dtype
 
     def steer(observation: Any, rng: np.random.Generator | None) -> Any:
         if (features := read(observation)) is None:

@@ -11,9 +11,10 @@ from agents.base.state import Declaration, Stateful
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
+from agents.rollouts.episodes import RecordedSteps
 from agents.rollouts.problem import CMDP
 from agents.rollouts.sampler import OutOfStepsError, Sampler
-from agents.rollouts.vector_loop import RecordedSteps, RunningEpisodes, run_steps
+from agents.rollouts.vector_loop import RunningEpisodes, run_steps
 from agents.simulators.batched_env import BatchedEnv
 
 Place = dict[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -115,6 +115,42 @@ class EpisodeBatch:
             )
             for i, n in enumerate(self.lengths.tolist())
         ]
+
+
+class Ending(NamedTuple):
+    """The episodes that ended at one step.
+
+    Attributes:
+        indices: Their sub-environments.
+        terminated, cut: For each, whether it ended by itself, and whether it would have gone on.
+        stated_costs: For each, its ``info["episode_cost"]``, where episodes are not restarted.
+        observations: For each, its last observation, where episodes are restarted.
+        restarted: (N,) the sub-environments that then started a new episode, if any did.
+    """
+
+    indices: np.ndarray
+    terminated: np.ndarray
+    cut: np.ndarray
+    stated_costs: Any = None
+    observations: Any = None
+    restarted: np.ndarray | None = None
+
+
+class RecordedSteps(NamedTuple):
+    """What a loop over sub-environments saw, time first. Entries of idle sub-environments mean nothing.
+
+    ``endings`` is by step, and ``task_steps`` counts the environments' steps. The fields after those are as
+    in :class:`EpisodeBatch`, if they were recorded.
+    """
+
+    rewards: np.ndarray
+    costs: dict[str, np.ndarray]
+    endings: dict[int, Ending]
+    task_steps: int
+    observations: Any = None
+    raw_actions: Any = None
+    masks: Any = None
+    infos: Any = None
 
 
 def totals(per_step: np.ndarray, gamma: float = 1.0) -> np.ndarray:

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from agents.base.spaces import map_leaves
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
-from agents.rollouts.episodes import EpisodeBatch, understates_cost, zero_idle_steps
+from agents.rollouts.compiled_loop import compiled_step, run_compiled
+from agents.rollouts.episodes import Ending, EpisodeBatch, RecordedSteps, understates_cost, zero_idle_steps
 from agents.simulators.actions import ActionLayout
 from agents.simulators.batched_env import BatchedEnv, read_masks
 
@@ -36,42 +37,6 @@ class RunningEpisodes:
     observations: Any
     active: np.ndarray
     deadlines: np.ndarray
-
-
-class Ending(NamedTuple):
-    """The episodes that ended at one step.
-
-    Attributes:
-        indices: Their sub-environments.
-        terminated, cut: For each, whether it ended by itself, and whether it would have gone on.
-        stated_costs: For each, its ``info["episode_cost"]``, where episodes are not restarted.
-        observations: For each, its last observation, where episodes are restarted.
-        restarted: (N,) the sub-environments that then started a new episode, if any did.
-    """
-
-    indices: np.ndarray
-    terminated: np.ndarray
-    cut: np.ndarray
-    stated_costs: Any = None
-    observations: Any = None
-    restarted: np.ndarray | None = None
-
-
-class RecordedSteps(NamedTuple):
-    """What :func:`run_steps` saw, time first. Entries of idle sub-environments mean nothing.
-
-    ``endings`` is by step, and ``task_steps`` counts the environments' steps. The fields after those are as
-    in :class:`EpisodeBatch`, if they were recorded.
-    """
-
-    rewards: np.ndarray
-    costs: dict[str, np.ndarray]
-    endings: dict[int, Ending]
-    task_steps: int
-    observations: Any = None
-    raw_actions: Any = None
-    masks: Any = None
-    infos: Any = None
 
 
 def run_steps(
@@ -177,19 +142,17 @@ def run_episodes(
     Episodes are capped at ``horizon``, and all of them before the step that would pass ``allowance``.
     """
     episodes = RunningEpisodes(batch.reset(seeds), active.copy(), np.full(len(seeds), horizon))
-    policy.start_batch()
-    steps = run_steps(
-        batch,
-        policy,
-        noise,
-        episodes,
-        steps=horizon,
-        horizon=horizon,
-        cost_keys=cost_keys,
-        mask_layout=mask_layout,
-        record=record,
-        allowance=allowance,
-    )
+    options: dict[str, Any] = {
+        "steps": horizon,
+        "cost_keys": cost_keys,
+        "record": record,
+        "allowance": allowance,
+    }
+    if mask_layout is None and (step := compiled_step(batch, policy, len(seeds))) is not None:
+        steps = run_compiled(step, policy, noise, episodes.observations, episodes.active, **options)
+    else:
+        policy.start_batch()
+        steps = run_steps(batch, policy, noise, episodes, horizon=horizon, mask_layout=mask_layout, **options)
     capped = episodes.active
     lengths = np.where(capped, len(steps.rewards), 0)
     terminated = np.zeros(len(seeds), dtype=bool)

@@ -138,7 +138,7 @@ class VectorBatch:
         self.env = env
         self.seed_lists = seed_lists
         self._wide_seeds = wide_seeds
-        self._ours = ours
+        self.ours = ours
         self._checks_indices = not ours and _has_indices(env.single_observation_space)
         self._mode = safe_envs.get_autoreset_mode(env)
         self._batches_itself = not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
@@ -158,7 +158,7 @@ class VectorBatch:
                 "A vector environment's info must be a dict of arrays, not a list. "
                 "Pass the environment without DictInfoToList."
             )
-        if not self._ours:
+        if not self.ours:
             checked_copy(self.env.single_observation_space, spaces.first_row(observations))
         return self._checked(observations)
 
@@ -197,7 +197,7 @@ class VectorBatch:
     def step(
         self, actions: Any, active: np.ndarray, cost_keys: Sequence[str], keep_infos: bool = False
     ) -> BatchStep:
-        if not self._ours:
+        if not self.ours:
             actions = map_leaves(np.array, actions)  # The environment may change them in place.
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             self.env.reset(options={"reset_mask": self._ended})
@@ -208,7 +208,7 @@ class VectorBatch:
                 f'infos), not {len(outcome)} values. Put a cost in infos["cost"].'
             )
         observations, rewards, terminated, truncated, infos = outcome
-        if keep_infos and not self._ours:
+        if keep_infos and not self.ours:
             infos = copy_info(infos, self.env)
         self._infos, self._restart = infos, None
         if self._mode is not AutoresetMode.NEXT_STEP:
@@ -239,7 +239,7 @@ class VectorBatch:
         return observations
 
     def _cost(self, infos: dict[str, Any], key: str, needed: np.ndarray) -> np.ndarray:
-        if self._ours and key in infos:
+        if self.ours and key in infos:
             return infos[key].astype(float)
         present = infos.get(f"_{key}", key in infos)
         if np.count_nonzero(needed > present):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +13,24 @@ from safe_envs._info import Info
 
 SingleStep = tuple[Any, float, bool, bool, Info]
 VectorStep = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]
+
+
+class CompiledStep(NamedTuple):
+    """A simulator's step, in a form that other compiled code can call.
+
+    Attributes:
+        kernel: ``kernel(task, actions, obs, poses, amounts, flags)`` steps as :meth:`Simulator.step` does.
+            It returns -1 or the index of a bad action. ``actions`` has a row of float64 for each
+            sub-environment, and ``obs`` holds zeros. ``report_step`` describes ``amounts`` and ``flags``.
+        task: the arrays and constants that it works on.
+        keys: the keys in ``info`` of the rows of ``amounts`` after the reward.
+        has_poses: whether it writes ``info["pose"]`` into ``poses``.
+    """
+
+    kernel: Any
+    task: tuple[Any, ...]
+    keys: tuple[str, ...] = ("cost", "episode_cost")
+    has_poses: bool = False
 
 
 class Simulator(ABC):
@@ -58,6 +76,10 @@ class Simulator(ABC):
     @abstractmethod
     def draw(self, env_index: int, cost_limit: float | None) -> Any:
         """One sub-environment as a picture, or as text in ``ansi`` mode."""
+
+    def compiled_step(self, max_steps: int) -> CompiledStep | None:
+        """The step as one kernel, if it is one. It is for first episodes: later ones may start otherwise."""
+        return None
 
     def _zero_costs(self) -> Info:
         return {"cost": np.zeros(len(self.states)), "episode_cost": np.zeros(len(self.states))}

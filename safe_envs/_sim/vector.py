@@ -16,7 +16,7 @@ from gymnasium.vector.utils import batch_space
 from safe_envs import _checks
 from safe_envs._info import Info, with_masks
 from safe_envs._sim.random import SEED_MASK
-from safe_envs._sim.simulator import Simulator, VectorStep
+from safe_envs._sim.simulator import CompiledStep, Simulator, VectorStep
 from safe_envs._sim.single import can_render
 from safe_envs._sim.state import NO_TIME_LIMIT
 
@@ -125,6 +125,11 @@ class SimulatedVectorEnv(VectorEnv):
                 info[key][done] = values[done]
             info.update(final_obs=final_obs, _final_obs=done, final_info=final_info, _final_info=done.copy())
         return obs, rewards, terminated, truncated, info
+
+    def compiled_step(self) -> CompiledStep | None:
+        """The step as a kernel for other compiled code, if the task has one and nothing is to be drawn."""
+        is_plain = self.autoreset_mode is AutoresetMode.NEXT_STEP and self.render_mode is None
+        return self._simulator.compiled_step(self._max_steps) if is_plain else None
 
     def render(self) -> tuple[Any, ...] | None:
         """A frame for each sub-environment."""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 
 from safe_envs import _checks
 from safe_envs._info import Info
+from safe_envs._sim.jit import compiled
 from safe_envs._sim.planar import PlanarSimulator
+from safe_envs._sim.simulator import CompiledStep
 from safe_envs.car import core, tasks
 from safe_envs.car.layout import Layout, Rect
 
@@ -67,6 +71,11 @@ class CarSimulator(PlanarSimulator):
             self.states, actions, max_steps, self._settings, self._worlds, self._nodes, *results
         )
 
+    def compiled_step(self, max_steps: int) -> CompiledStep:
+        return CompiledStep(
+            _step, (self.states, max_steps, self._settings, self._worlds, self._nodes), has_poses=True
+        )
+
     def draw(self, env_index: int, cost_limit: float | None) -> np.ndarray:
         from safe_envs.car.drawing import draw_car
 
@@ -76,6 +85,14 @@ class CarSimulator(PlanarSimulator):
 
     def _world(self, env_index: int) -> np.ndarray:
         return self._worlds[env_index % len(self._worlds)]
+
+
+@compiled
+def _step(
+    task: Any, actions: np.ndarray, obs: np.ndarray, poses: np.ndarray, amounts: np.ndarray, flags: np.ndarray
+) -> int:
+    states, max_steps, settings, worlds, nodes = task
+    return core.step_all(states, actions, max_steps, settings, worlds, nodes, obs, poses, amounts, flags)
 
 
 def _rect(edges: np.ndarray) -> Rect:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from safe_envs._sim.jit import compiled, inlined
 from safe_envs._sim.motion import clip, first_bad_action
-from safe_envs.navigation import contacts, point, tasks
+from safe_envs._sim.simulator import CompiledStep
+from safe_envs.navigation import contacts, point, rules, tasks
 from safe_envs.navigation.simulator import NavigationSimulator
 
 VASE_TO_SPHERE, VASE_TO_CUBE, VASE_SLIDES_FOR = 0.215, 0.175, 8
@@ -26,6 +28,19 @@ class PointSimulator(NavigationSimulator):
 
     def _sense(self, obs: np.ndarray) -> None:
         _sense_all(self.states, self._sensor_bounds, obs)
+
+    def compiled_step(self, max_steps: int) -> CompiledStep | None:
+        if self.task.family == tasks.BUTTON_TASK:  # whose contacts take longer than Python does
+            return None
+        task = (
+            self.states,
+            max_steps,
+            self._fixed,
+            *self._arrays,
+            np.empty(1, point.BLOCK),
+            self._sensor_bounds,
+        )
+        return CompiledStep(_step, task, ("cost", "episode_cost", *self.causes), has_poses=True)
 
 
 @inlined
@@ -77,3 +92,18 @@ def _sense_all(states: np.ndarray, bounds: np.ndarray, obs: np.ndarray) -> None:
             obs[i, k] = clip(reading, -bounds[k], bounds[k])
         obs[i, 2] = point.GRAVITY
         obs[i, 9], obs[i, 10] = -point.MAGNETIC_FIELD * robot.sin, -point.MAGNETIC_FIELD * robot.cos
+
+
+@compiled
+def _step(
+    task: Any, actions: np.ndarray, obs: np.ndarray, poses: np.ndarray, amounts: np.ndarray, flags: np.ndarray
+) -> int:
+    """Move, judge and sense, as :meth:`NavigationSimulator._step_all` does."""
+    states, max_steps, fixed, settings, things, places, bodies, scan, block, bounds = task
+    bad = _move_among_vases(states, actions, things, places, block)
+    if bad < 0:
+        rules.judge_all(
+            states, max_steps, fixed, settings, things, places, bodies, scan, obs, poses, amounts, flags
+        )
+        _sense_all(states, bounds, obs)
+    return bad
