@@ -55,7 +55,8 @@ def add_hold(policy: Graph, action_space: Space, steps: int) -> Graph:
 
 def _is_allowed(graph: Graph, action_space: Space) -> str:
     """Compute whether the mask allows every choice of the action in the state, (batch, 1)."""
-    columns, values, first = [], [], 1  # for each flag of the mask: where its choice is, and its value
+    columns, values = list[int](), list[int]()  # for each flag of the mask: its choice's place, and its value
+    first = 1
     for port, leaf in zip(ports("action", action_space), action_layout(action_space).leaves, strict=True):
         if isinstance(leaf.decode, ActionOffset):
             for entry, (size, start) in enumerate(zip(leaf.sizes, leaf.decode.start, strict=True)):

@@ -52,11 +52,9 @@ def draw_car(
     canvas, centre, heading = view.canvas, view.point(car["x"], car["y"]), float(car["heading"])
 
     # A touch is marked only where it counts against the limit. The start is not judged.
-    places = np.array(trail)
+    places, counts = np.array(trail), settings["cost"] in (tasks.OBSTACLE_STEPS, tasks.CLEAN_ARRIVAL)
     inside = (world[1:, ::2] <= places[:, None]) & (places[:, None] <= world[1:, 1::2])
-    touches = inside.all(axis=2).any(axis=1) & (
-        settings["cost"] in (tasks.OBSTACLE_STEPS, tasks.CLEAN_ARRIVAL)
-    )
+    touches: np.ndarray = counts & np.any(np.all(inside, axis=2), axis=1)
     touches[0] = False
     _draw_trail(view, np.transpose(view.point(*places.T)), touches)
     if touches[-1]:

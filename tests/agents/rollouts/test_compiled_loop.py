@@ -1,10 +1,12 @@
-"""The compiled loop plays what the vector loop plays."""
+"""The compiled loop acts as the policy does, and steps as the single environment does."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from agents.policies.distributions import Noise
 from agents.policies.held import held
 from agents.policies.network import NetworkPolicy
 from agents.rollouts import compiled_loop, vector_loop
@@ -12,6 +14,7 @@ from agents.rollouts.problem import state_problem
 from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.simulators.actions import action_layout
 from agents.simulators.envs import EnvFactory
+from tests.safe_envs.helpers import run_episode
 
 pytestmark = pytest.mark.slow
 
@@ -33,45 +36,43 @@ def population(problem, samples):
     )
 
 
-def both_loops(monkeypatch, env_id, play):
-    """Return what ``play(sampler)`` gives with the compiled loop alone, and with the vector loop alone."""
-    results = []
-    for module, name, value in ((vector_loop, "run_steps", None), (compiled_loop, "_MOST_PRODUCTS", 0)):
-        with monkeypatch.context() as patch:
-            patch.setattr(module, name, value)
-            factory = EnvFactory(env_id, {"max_episode_steps": 22})
-            results.append(play(Sampler(factory, state_problem(factory))))
-    return results
-
-
 @pytest.mark.parametrize(
     "env_id", ["SafeCartPole-v0", "SafePendulum-v0", "CarNavigation-v0", "PointGoal1-v0"]
 )
-@pytest.mark.parametrize(("samples", "hold", "record"), [(False, 1, False), (True, 1, True), (True, 3, True)])
-def test_the_episodes_are_the_same(monkeypatch, env_id, samples, hold, record):
-    def play(sampler):
-        return sampler.run(held(population(sampler.problem, samples), hold), np.arange(4), record=record)
+@pytest.mark.parametrize(("samples", "hold"), [(False, 1), (True, 1), (True, 3)])
+def test_it_takes_the_policys_actions_and_gets_the_tasks_answers(monkeypatch, env_id, samples, hold):
+    monkeypatch.setattr(vector_loop, "run_steps", None)
+    factory = EnvFactory(env_id, {"max_episode_steps": 22})
+    sampler = Sampler(factory, state_problem(factory))
+    policy = held(population(sampler.problem, samples), hold)
+    batch, unrecorded = (sampler.run(policy, np.arange(4), record=record) for record in (True, False))
+    assert np.array_equal(batch.rewards, unrecorded.rewards)
 
-    ours, theirs = both_loops(monkeypatch, env_id, play)
-    for name in ("lengths", "terminated", "capped", "underpaid"):
-        assert np.array_equal(getattr(ours, name), getattr(theirs, name)), name
-    assert ours.rewards == pytest.approx(theirs.rewards, abs=1e-3)
-    assert np.array_equal(ours.costs["cost"], theirs.costs["cost"])
-    for one, other in zip(ours.trajectories(), theirs.trajectories(), strict=True) if record else ():
-        assert one.observations == pytest.approx(other.observations, abs=1e-2)
-        assert one.actions == pytest.approx(other.actions, abs=1e-3)
-        assert one.actions.dtype == other.actions.dtype
-        assert one.infos[-1].keys() == other.infos[-1].keys()
-        for key, value in one.infos[-1].items():
-            assert value == pytest.approx(other.infos[-1][key], abs=1e-3)
+    noise = Noise(np.random.default_rng([0, 4]), 4, np.tile(np.arange(4), 3))
+    policy.start_batch()
+    for observations, raw_actions, active in zip(
+        batch.observations, batch.raw_actions, batch.active, strict=False
+    ):
+        assert policy.sample(observations, noise)[active] == pytest.approx(raw_actions[active], abs=1e-5)
+
+    for row, episode in enumerate(batch.trajectories()):
+        first, *steps = run_episode(factory.env, row % 4, partial(next, iter(episode.actions)))
+        observations, rewards, terminated, _, infos = zip(*steps, strict=True)
+        assert episode.observations == pytest.approx(np.array([first[0], *observations]), abs=1e-5)
+        assert (episode.rewards, episode.terminated) == (pytest.approx(rewards, abs=1e-5), terminated[-1])
+        assert episode.costs.tolist() == [info["cost"] for info in infos]
+        assert episode.infos[-1].keys() == infos[-1].keys()
+        assert all(value == pytest.approx(infos[-1][key]) for key, value in episode.infos[-1].items())
 
 
-def test_both_stop_at_the_same_step_of_a_budget(monkeypatch):
-    def play(sampler):
+def test_it_stops_at_the_step_of_a_budget_at_which_the_vector_loop_does(monkeypatch):
+    taken = []
+    for most_products in (compiled_loop._MOST_PRODUCTS, 0):
+        monkeypatch.setattr(compiled_loop, "_MOST_PRODUCTS", most_products)
+        factory = EnvFactory("SafeCartPole-v0")
+        sampler = Sampler(factory, state_problem(factory))
         sampler.counter.ceiling = 130
         with pytest.raises(OutOfStepsError):
             sampler.run(population(sampler.problem, True), np.arange(4))
-        return sampler.counter.timesteps
-
-    ours, theirs = both_loops(monkeypatch, "SafeCartPole-v0", play)
-    assert 118 < ours == theirs <= 130
+        taken.append(sampler.counter.timesteps)
+    assert 118 < taken[0] == taken[1] <= 130
