@@ -16,7 +16,6 @@ import importlib.util
 import inspect
 import pickletools
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -27,6 +26,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 import cloudpickle
+
+from agents.base.code_text import is_users_file
 
 _NOT_THE_USERS = ("__main__", "__mp_main__", "agents", "safe_envs")  # cloudpickle sends the script itself
 _LARGE_PACKAGE = 50
@@ -60,14 +61,6 @@ _sources: dict[str, tuple[ModuleSpec | None, Source]] = {}
 """Each source as it was first read, so that editing the file during a run changes nothing until a reload."""
 _installed: set[str] = set()
 """The installed modules that are followed."""
-
-
-@functools.cache
-def is_users_file(file: str) -> bool:
-    path = Path(file)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    standard = path.resolve().is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
-    return path.suffix == ".py" and not installed and not standard
 
 
 def follow_modules_of(objects: Sequence[object]) -> None:
