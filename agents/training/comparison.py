@@ -12,7 +12,7 @@ from agents.training.survey import Survey
 
 PAIRS = 100
 """The pairs at the first look. Their number then doubles."""
-_MOST_PAIRS = 1600
+MOST_PAIRS = 1600
 """More would show only gains too small to matter."""
 _AT_ONCE = 20
 """Few enough to stop a clear loser early, and to bound the memory that recorded episodes take."""
@@ -63,7 +63,7 @@ class Comparison:
             self.is_settled = True
             return
         gains, alpha = self.pairs[0].rewards - self.pairs[1].rewards, (1 - confidence) / 2 ** (self.looks + 1)
-        self.is_settled = more <= 0 or len(gains) >= _MOST_PAIRS or bounds.student(gains, alpha) <= 0
+        self.is_settled = more <= 0 or len(gains) >= MOST_PAIRS or bounds.student(gains, alpha) <= 0
         if self.is_settled or len(gains) == wanted:
             unseen = 0 if survey.has_objective else worst_reward - self.pairs[1].rewards.min()
             self.is_better = bounds.student(-np.append(gains, min(gains.min(), unseen, 0)), alpha) < 0

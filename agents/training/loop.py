@@ -139,12 +139,14 @@ class Training:
             )
             self._selection = None
         selection = self._select(reporter)
-        returned = outcome(selection.standings, self.earlier, self._sampler.problem, selection.confidence)
+        standings = selection.standings
+        order = sorted(standings.path, key=standings.survey.risk) if self._snapshots else list(standings.path)
+        returned = outcome(standings, order, self.earlier, self._sampler.problem, selection.confidence)
+        if self._snapshots:
+            self._runtime.adopt(self._path[standings.challenger])
         if self._trains:
-            if self._snapshots:
-                self._runtime.adopt(self._path[selection.standings.challenger])
-            is_new = returned.is_controller or any(policy is returned.policy for policy in self._path)
-            self._state.path = self._path if is_new else [returned.policy, *self._path]
+            stayed = [] if returned.is_controller or standings.winner in order else [returned.policy]
+            self._state.path = stayed + [self._path[number] for number in order]
         return returned
 
     def _use_training_records(self) -> None:

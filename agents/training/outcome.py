@@ -14,8 +14,10 @@ from agents.training.standings import Standings
 from agents.training.survey import unseen_cost
 
 
-def outcome(standings: Standings, earlier: Candidate | None, problem: CMDP, confidence: float) -> Candidate:
-    """Return the winner with its reports."""
+def outcome(
+    standings: Standings, order: list[int], earlier: Candidate | None, problem: CMDP, confidence: float
+) -> Candidate:
+    """Return the winner with its reports. ``order`` has the path's entries from cautious to bold."""
     winner, survey = standings.winner, standings.survey
     if earlier is not None and winner == standings.earlier:
         validation, gain = earlier.validation, earlier.improvement
@@ -34,7 +36,7 @@ def outcome(standings: Standings, earlier: Candidate | None, problem: CMDP, conf
         if certificate.certified and validation is not None:
             validation = replace(validation, feasible=True, doubt=None)
     policy = survey.entries[winner].policy
-    return Candidate(policy, validation, gain, certificate, _frontier(standings, problem), tried)
+    return Candidate(policy, validation, gain, certificate, _frontier(standings, order, problem), tried)
 
 
 def _improvement(standings: Standings, problem: CMDP, confidence: float) -> Improvement | None:
@@ -46,12 +48,12 @@ def _improvement(standings: Standings, problem: CMDP, confidence: float) -> Impr
     return gain.of_controller() if standings.winner == controller else gain
 
 
-def _frontier(standings: Standings, problem: CMDP) -> Frontier:
+def _frontier(standings: Standings, order: list[int], problem: CMDP) -> Frontier:
     survey, winner = standings.survey, standings.winner
     measured = [number for number, entry in enumerate(survey.entries) if len(entry.scores)]
-    points = {number: survey.point(number, number == winner) for number in sorted(measured, key=survey.risk)}
+    points = {number: survey.point(number, number == winner) for number in measured}
     return Frontier(
-        tuple(point for number, point in points.items() if number in standings.path),
+        tuple(points[number] for number in order if number in points),
         {name: each.limit for name, each in problem.constraints.items()},
         {name: constraint_kinds.kind(each) for name, each in problem.constraints.items()},
         next((point for number, point in points.items() if number not in standings.path), None),

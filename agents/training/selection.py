@@ -30,11 +30,12 @@ _LEAST_EPISODES = 3
 """Where the first round cannot give each policy so many episodes, fewer policies play."""
 LIKELY = 1.0
 """In standard errors: the margin at which a certificate is likely."""
-_ROOM_FOR_TWO = 2
-"""In flawless certificates: enough for an attempt that is given up early, and one at the next share."""
+_FOR_A_SECOND = 1.5
+"""In flawless certificates: what a second attempt needs to have a good chance."""
 _UNLIKELY = 0.05
 _WORTH_SWITCHING = 0.4
-"""An attempt is given up if its chance falls under this share of the next candidate's."""
+"""An attempt is given up if its chance falls under this share of the next candidate's, or at the last
+moment at which that one could still be certified, under its whole chance."""
 _WORTH_CLIMBING = 0.15
 """The least chance at which a bolder policy is tried after a success."""
 _REPLAYS = 16
@@ -169,8 +170,10 @@ class Selection:
         """Sort entries for an attempt on so many episodes. Even odds will do if a second would still fit."""
         if not self.standings.certifies:
             return self._survey.ranked(numbers, self._terms.safety)
-        is_last = room < _ROOM_FOR_TWO * self._certifier.flawless_episodes() or bool(self.standings.attempted)
-        return self._survey.ranked(numbers, self._terms.safety if is_last else 0, self._certifier.aim(room))
+        first = room - _FOR_A_SECOND * self._certifier.flawless_episodes()
+        if first < self._certifier.flawless_episodes() or self.standings.attempted:
+            return self._survey.ranked(numbers, self._terms.safety, self._certifier.aim(room))
+        return self._survey.ranked(numbers, 0, self._certifier.aim(first))
 
     # The frontier
 
@@ -333,7 +336,8 @@ class Selection:
         if standings.is_qualified or (standings.incumbent is not None and chance < _UNLIKELY / 2):
             return chance < _UNLIKELY / 2
         others = self._chance(self._fallback([*standings.attempted, number], room), room)
-        return others > 2 * _UNLIKELY and chance < _WORTH_SWITCHING * others
+        can_wait = room - sample.size // 4 > _FOR_A_SECOND * self._certifier.flawless_episodes()
+        return others > 2 * _UNLIKELY and chance < others * (_WORTH_SWITCHING if can_wait else 1)
 
     # The gain
 

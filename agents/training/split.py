@@ -2,13 +2,15 @@
 
 import math
 
+import numpy as np
+
 from agents.evaluation.ranges import term_ranges
 from agents.learning.learner import Learner, Plan, TightenedLimits, target_floor
 from agents.learning.settings import Settings
 from agents.training.budget import Budget, BudgetError, least_amount
 from agents.training.candidates import Candidate
 from agents.training.certification import Certifier
-from agents.training.comparison import PAIRS
+from agents.training.comparison import MOST_PAIRS, PAIRS
 from agents.training.selection import LIKELY, Terms
 
 _LEAST_VALIDATION = 10
@@ -21,7 +23,7 @@ _WINNERS_SHARE = 0.19
 """About the share of the frontier's episodes that its best policy plays."""
 _COMPARISON_SHARE = 0.15
 _LEAST_PAIRS = 16
-"""Comparisons get at most that share of the budget, unless it holds fewer pairs than this."""
+"""Comparisons get between a third of that share and all of it, unless it holds fewer pairs than this."""
 _REPLAY_SHARES = (0.2, 0.05)
 """An earlier certificate is played again whole if it takes under the first share, or else for the second."""
 _LENGTH_ALLOWANCE = 1.5
@@ -89,9 +91,9 @@ class Split:
     def _pairs(self, episodes: int) -> int:
         """Return the episodes for comparisons. A challenger's certificate serves as its side of the pairs."""
         each = 2 * PAIRS - (0 if self._certifier is None else min(self._certifier.flawless_episodes(), PAIRS))
-        return self._opponents and int(
-            max(min(self._opponents * each, _COMPARISON_SHARE * episodes), 2 * _LEAST_PAIRS)
-        )
+        most = _COMPARISON_SHARE * episodes
+        wanted = self._opponents * np.clip(most / 3, each, MOST_PAIRS)
+        return self._opponents and int(max(min(wanted, most), 2 * _LEAST_PAIRS))
 
     def _shares(self, amount: float) -> tuple[float, float, TightenedLimits | None]:
         """Return the amount for the frontier, that for all which follows it, and the limits to train for."""

@@ -162,7 +162,7 @@ class Survey:
         """Return what orders entries from cautious to bold: how near a limit they come, then their score."""
         limits = self._problem.limits
         nearness = (self.entries[number].estimates - limits) / np.where(limits, np.abs(limits), 1)
-        return float(nearness.max(initial=-np.inf)), self.score(number)
+        return float(nearness.max()) if len(self.entries[number].scores) else math.inf, self.score(number)
 
     def draw_seeds(self, episodes: int) -> np.ndarray:
         """Return the seeds of fresh episodes."""
