@@ -11,7 +11,7 @@ from agents.cli.benchmark import benchmark, report
 from agents.cli.demo import demo
 from agents.cli.judge import certify, evaluate, export, render, verify
 from agents.cli.tasks import list_tasks, play, solve
-from agents.cli.train import train
+from agents.cli.train import select, train
 
 __all__ = ["main"]
 
@@ -25,7 +25,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(list_tasks)
-for command in (demo, train, evaluate, certify, verify, export, render, play, solve, benchmark, report):
+for command in (
+    demo,
+    train,
+    select,
+    evaluate,
+    certify,
+    verify,
+    export,
+    render,
+    play,
+    solve,
+    benchmark,
+    report,
+):
     app.command()(command)
 
 

@@ -25,6 +25,15 @@ EnvKwargs = Annotated[
     list[str] | None,
     typer.Option("--env-kwarg", metavar="NAME=VALUE", help="An argument for gym.make. May be repeated."),
 ]
+ScenarioOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scenario",
+        metavar="NAME:KEY=VALUE",
+        help="A variant of the environment in which every limit must hold; NAME alone changes nothing. "
+        "Repeat it for each scenario, and for each further argument of one.",
+    ),
+]
 CostLimits = Annotated[
     list[str] | None,
     typer.Option(
@@ -33,7 +42,9 @@ CostLimits = Annotated[
         help="A number, 'none', or NAME=NUMBER once for each named cost, in place of the default limit.",
     ),
 ]
-Confidence = Annotated[float, typer.Option(help="The probability with which all bounds hold together.")]
+Confidence = Annotated[
+    float, typer.Option(help="A policy that breaks a limit passes with at most 1 minus this.")
+]
 Independent = Annotated[
     bool, typer.Option("--independent", help="Vouch for episodes that the seed does not decide.")
 ]
@@ -74,6 +85,17 @@ def checked_report(path: Path | None) -> Path | None:
 def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
     """Parse ``NAME=VALUE`` options. A value is TOML (``3``, ``true``, ``[16, 16]``), or else text."""
     return {name.replace("-", "_"): parse_value(text) for name, text in map(_split_pair, pairs or ())}
+
+
+def parse_scenarios(texts: Iterable[str] | None) -> dict[str, dict[str, Any]] | None:
+    """Parse ``--scenario``. There are none if the option was not given."""
+    found: dict[str, dict[str, Any]] = {}
+    for text in texts or ():
+        name, _, pair = (part.strip() for part in text.partition(":"))
+        if not name or "=" in name or (pair and "=" not in pair):
+            raise ValueError(f"Give a scenario as NAME:KEY=VALUE, as in worn:friction=1.3, not {text!r}.")
+        found.setdefault(name, {}).update(parse_pairs([pair] if pair else ()))
+    return found or None
 
 
 def parse_bounds(pairs: Iterable[str] | None) -> dict[str, dict[str, object]]:

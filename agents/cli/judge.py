@@ -17,11 +17,13 @@ from agents.cli.common import (
     Independent,
     Json,
     Report,
+    ScenarioOption,
     Seed,
     Workers,
     checked_report,
     limit_arguments,
     parse_pairs,
+    parse_scenarios,
     print_json,
     warn,
 )
@@ -61,6 +63,7 @@ def evaluate(
     controller: ControllerName = None,
     env_id: OtherEnv = None,
     env_kwarg: EnvKwargs = None,
+    scenario: ScenarioOption = None,
     cost_limit: CostLimits = None,
     cost_range: CostRange = None,
     episode_cap: EpisodeCap = None,
@@ -73,7 +76,7 @@ def evaluate(
     import agents
 
     report = checked_report(report)
-    named = _named_policy(run, env_id, env_kwarg, controller)
+    named = _named_policy(run, env_id, env_kwarg, controller, scenario)
     folder = None if cost_limit else named.own_folder(deterministic)
     result = _judge(
         agents.evaluate,
@@ -108,6 +111,7 @@ def certify(
     controller: ControllerName = None,
     env_id: OtherEnv = None,
     env_kwarg: EnvKwargs = None,
+    scenario: ScenarioOption = None,
     cost_limit: CostLimits = None,
     cost_range: CostRange = None,
     episode_cap: EpisodeCap = None,
@@ -124,7 +128,7 @@ def certify(
     import agents
 
     report = checked_report(report)
-    named = _named_policy(run, env_id, env_kwarg, controller)
+    named = _named_policy(run, env_id, env_kwarg, controller, scenario)
     folder = None if cost_limit else named.own_folder(deterministic)
     paths = _certificate_paths(out, folder)
     result = _judge(
@@ -161,13 +165,17 @@ def _write_report(
 
 
 def _named_policy(
-    path: Path | None, env_id: str | None, env_kwarg: list[str] | None, controller: str | None
+    path: Path | None,
+    env_id: str | None,
+    env_kwarg: list[str] | None,
+    controller: str | None,
+    scenario: list[str] | None = None,
 ) -> "NamedPolicy":
     from agents.cli.loading import NamedPolicy
 
     if path is None and controller is None:
         raise ValueError("Name a run folder, a saved agent or an ONNX file, or else a --controller.")
-    return NamedPolicy(path, env_id, env_kwarg, controller)
+    return NamedPolicy(path, env_id, env_kwarg, controller, scenario)
 
 
 def _certificate_paths(out: Path | None, own_folder: "RunFolder | None") -> list[Path]:
@@ -213,7 +221,15 @@ def _judge(
             limits["cost_gamma"] = named.agent.cost_gamma
         else:
             limits = own_limits(named.agent)
-    result = judge(named.policy, env, env_kwargs=env_kwargs, progress_bar=True, **limits, **options)
+    result = judge(
+        named.policy,
+        env,
+        env_kwargs=env_kwargs,
+        scenarios=named.scenarios(),
+        progress_bar=True,
+        **limits,
+        **options,
+    )
     env_name = env if isinstance(env, str) else str(named.env_name)
     if as_json:
         print_json({"agent": named.name, "env": env_name, "env_kwargs": env_kwargs, **result.to_dict()})
@@ -228,6 +244,7 @@ def verify(
     controller: ControllerName = None,
     env_id: OtherEnv = None,
     env_kwarg: EnvKwargs = None,
+    scenario: ScenarioOption = None,
     workers: Workers = 1,
     report: Report = None,
     as_json: Json = False,
@@ -243,7 +260,13 @@ def verify(
     # A certificate stores the arguments of an id, and only a run folder those of a factory.
     env_kwargs = named.environment()[1] if callable(env) else parse_pairs(env_kwarg)
     found = agents.verify(
-        certificate, named.policy, env, env_kwargs=env_kwargs, workers=workers, progress_bar=True
+        certificate,
+        named.policy,
+        env,
+        env_kwargs=env_kwargs,
+        scenarios=parse_scenarios(scenario),
+        workers=workers,
+        progress_bar=True,
     )
     if as_json:
         summary = {"passed": found.passed, "reproduced": found.reproduced, "outcome": found.outcome}

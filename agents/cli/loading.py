@@ -10,11 +10,12 @@ from typing import Any
 import gymnasium as gym
 
 from agents.base import archive, checks
-from agents.cli.common import parse_pairs
+from agents.cli.common import parse_pairs, parse_scenarios
 from agents.cli.run_folder import Request, RunFolder
 from agents.policies.controllers import ControlLaw
 from agents.policies.onnx import read_onnx
 from agents.registry import AGENT_FILE, load_for_command
+from agents.simulators.cases import restored_scenarios
 from agents.simulators.env_spec import bare_id, with_changes
 from agents.training.agent import Agent
 
@@ -53,6 +54,7 @@ class NamedPolicy:
         env_name: The value of ``--env``.
         env_kwarg: The values of ``--env-kwarg``.
         controller_name: The value of ``--controller``. A stored name is never imported in its place.
+        scenario: The values of ``--scenario``.
         plays: Whether the policy is to act, for which it needs its controller.
 
     Attributes:
@@ -67,11 +69,13 @@ class NamedPolicy:
         env_name: str | None = None,
         env_kwarg: list[str] | None = None,
         controller_name: str | None = None,
+        scenario: list[str] | None = None,
         *,
         plays: bool = True,
     ) -> None:
         self.env_name = env_name
         self._env_kwargs = parse_pairs(env_kwarg)
+        self._scenarios = parse_scenarios(scenario)
         self._folder = None if path is None else RunFolder.of(path)
         self.agent: Agent | None = None
         controller = None if controller_name is None else import_controller(controller_name)
@@ -127,6 +131,12 @@ class NamedPolicy:
             return env, self._own_env_kwargs() | self._env_kwargs
         return env, dict(env_kwargs or {})
 
+    def scenarios(self) -> dict[str, Any] | None:
+        """Return those of ``--scenario``, or else, in its own environment, the agent's."""
+        if self._scenarios is None and self.agent is not None and self.is_in_own_env():
+            return restored_scenarios(self.agent.scenarios)
+        return self._scenarios
+
     def is_in_own_env(self) -> bool:
         """Return whether the environment is the one that the agent trained in, whatever its arguments."""
         if self.agent is None:
@@ -148,7 +158,7 @@ class NamedPolicy:
         if deterministic and agent.acts_with_noise():
             return None
         is_own_env = self.is_in_own_env() and self.environment()[1] == self._own_env_kwargs()
-        return self._folder if is_own_env else None
+        return self._folder if is_own_env and (self.scenarios() or {}) == agent.scenarios else None
 
     def is_violated(self) -> bool:
         """Return whether the agent's own certificate, or a verdict in its folder, is violated."""

@@ -11,8 +11,11 @@ from numpy.typing import ArrayLike
 
 from agents.base import archive
 from agents.base.files import PAGE, PathLike, check_replaceable, json_kind, locked_folder, to_json, write_json
+from agents.base.fingerprint import digest
 from agents.evaluation.result import Evaluation
+from agents.policies.policy import encode_policy
 from agents.registry import AGENT_FILE, agent_class, load_for_command
+from agents.rollouts import constraints
 from agents.training.agent import Agent
 from agents.training.logger import HISTORY_FILE
 
@@ -22,10 +25,11 @@ MANIFEST_FILE = "run.json"
 CERTIFICATE_FILE = "certificate.json"
 EVALUATION_FILE = "evaluation.json"
 PICTURE_FILE = "comparison.png"
+FRONTIER_FILE = "frontier.png"
 REPORT_FILE = "report.html"
 _TENSORBOARD_FOLDER = "tensorboard"
 _VERDICT_FILES = (EVALUATION_FILE, CERTIFICATE_FILE)
-_RESULT_FILES = (*_VERDICT_FILES, PICTURE_FILE)
+_RESULT_FILES = (*_VERDICT_FILES, PICTURE_FILE, FRONTIER_FILE)
 """What describes the finished policy, and is void once training goes on."""
 _OUTPUT_FILES = (AGENT_FILE, HISTORY_FILE, *_RESULT_FILES)
 _MANIFEST = json_kind("a run's manifest", FORMAT)
@@ -42,6 +46,7 @@ class RunFolder(ExitStack):
     """A run folder. :meth:`start` and :meth:`resume` lock it until the ``with`` block ends.
 
     Attributes:
+        name: The path as the user gave it.
         eval_episodes: The size of the closing evaluation, if the user has ever stated it for this run.
         can_resume: Whether the folder holds the run that this command was asked for.
     """
@@ -49,7 +54,7 @@ class RunFolder(ExitStack):
     def __init__(self, path: PathLike, eval_episodes: int | None = None) -> None:
         super().__init__()
         self.path = Path(path).absolute()  # a simulator may change the working directory
-        self._name = str(path)
+        self.name = str(path)
         self.eval_episodes = eval_episodes
         self.can_resume = False
 
@@ -82,7 +87,7 @@ class RunFolder(ExitStack):
         """
         self._check_vacant(overwrite)
         agent, learn_arguments = self._make_agent(request, given)
-        self.enter_context(locked_folder(self._name))
+        self.enter_context(locked_folder(self.name))
         self._check_vacant(overwrite)  # another command may have come and gone meanwhile
         shutil.rmtree(self.path / _TENSORBOARD_FOLDER, ignore_errors=True)
         self._remove(_OUTPUT_FILES)
@@ -91,44 +96,82 @@ class RunFolder(ExitStack):
 
     def resume(self, request: Request, given: dict[str, Any]) -> Agent:
         """Finish the run. Whatever ``request`` states must be what the run was started with."""
+        started = self._open(request, given, "safe-envs train {agent} {env} --resume")
+        self._write_manifest(started)
+        if not (self.path / AGENT_FILE).exists():  # it was stopped before its first checkpoint
+            agent, learn_arguments = self._make_agent(started, given)
+            return agent.learn(**learn_arguments, **self._outputs())
+        agent = self._load(request, given)
+        if not agent.finished:
+            self._remove(_RESULT_FILES)
+        return agent.resume(**self._outputs())
+
+    def select(
+        self, named: Request, given: dict[str, Any], limits: Request, arguments: dict[str, Any]
+    ) -> Agent:
+        """Have the finished run choose again. Nothing in the folder changes until it has chosen.
+
+        Args:
+            named: The names of the environment and the controller, as far as the user gave them.
+            limits: Any new ``cost_limit``.
+            arguments: Those of :meth:`Agent.select`.
+        """
+        started = self._open(named, given, "add --env {env}")
+        agent = self._load(named, given | limits)
+        if not agent.finished:
+            raise ValueError(f"The run is unfinished. Finish it: safe-envs train --resume --out {self.name}")
+        check_replaceable(self.path / AGENT_FILE)
+        agent.select(**arguments, progress_bar=True)
+        # A violation that a later test found stands for as long as the policy and the limits do.
+        before = archive.read(self.path / AGENT_FILE)
+        limits_now = {name: constraints.encode(each) for name, each in agent.constraints.items()}
+        is_same = digest([before["policy"], before["constraints"]]) == digest(
+            [encode_policy(agent.policy), limits_now]
+        )
+        standing = [name for name, outcome in self.outcomes().items() if is_same and outcome == "violated"]
+        started.pop("certify", None)
+        self._remove(tuple(name for name in _RESULT_FILES if name not in standing))
+        agent.save(self.path / AGENT_FILE)
+        self._write_manifest(
+            started | limits | ({"certify": arguments["certify"]} if arguments["certify"] else {})
+        )
+        return agent
+
+    def _open(self, request: Request, given: dict[str, Any], naming_env: str) -> Request:
+        """Lock the folder, and return what its run was started with, if the command agrees with that."""
         if not self.has_run:
-            raise FileNotFoundError(f"{self._name} holds no run to resume.")
-        self.enter_context(locked_folder(self._name))
+            raise FileNotFoundError(f"{self.name} holds no run to resume or to choose from.")
+        self.enter_context(locked_folder(self.name))
         manifest = self.manifest()
         started = {"preset": "default", **manifest["request"]}
         for name, value in json.loads(to_json(request)).items():
             if name not in started or started[name] != value:
                 raise ValueError(
-                    f"The run in {self._name} was started with {name}={started.get(name, 'its default')}, "
+                    f"The run in {self.name} was started with {name}={started.get(name, 'its default')}, "
                     f"not {value}. Leave that option out to resume it, or choose another folder."
                 )
         if "controller" in started and "controller" not in given:
             raise ValueError(f"This run needs its controller again: add --controller {started['controller']}")
         if started.get("env_is_factory") and "env" not in given:
-            raise ValueError(
-                "This run needs its environment again: "
-                f"safe-envs train {started['agent']} {started['env']} --resume"
-            )
+            raise ValueError(f"This run needs its environment again: {naming_env.format_map(started)}")
         for name in ("agent", "env"):
             if name not in request:
                 self._check_import(str(started.get(name)))
         if self.eval_episodes is None:
             self.eval_episodes = manifest.get("eval_episodes")
-        self._write_manifest(manifest["request"])
-        if not (self.path / AGENT_FILE).exists():  # it was stopped before its first checkpoint
-            agent, learn_arguments = self._make_agent(manifest["request"], given)
-            return agent.learn(**learn_arguments, **self._outputs())
+        return manifest["request"]
+
+    def _load(self, request: Request, given: dict[str, Any]) -> Agent:
+        """Return the folder's agent, unless the user's code has changed."""
         self.check_imports(agent_is_named="agent" in request, env_is_named="env" in request)
-        env_arguments = {"env_kwargs": started.get("env_kwargs")} if "env" in given else {}
+        env_arguments = {"env_kwargs": self.request().get("env_kwargs")} if "env" in given else {}
         agent = self.enter_context(load_for_command(self.path, **given, **env_arguments))
         if agent.state.change is not None:
             raise ValueError(
-                f"The controller or the environment has changed since the run in {self._name} began: "
+                f"The controller or the environment has changed since the run in {self.name} began: "
                 f"{agent.state.change}. Restore it, or train anew."
             )
-        if not agent.finished:
-            self._remove(_RESULT_FILES)
-        return agent.resume(**self._outputs())
+        return agent
 
     def _check_vacant(self, overwrite: bool) -> None:
         for name in _OUTPUT_FILES:
@@ -138,7 +181,7 @@ class RunFolder(ExitStack):
         check_replaceable(self.path / MANIFEST_FILE, _MANIFEST)
         if any((self.path / name).exists() for name in (*_OUTPUT_FILES, _TENSORBOARD_FOLDER)):
             raise FileExistsError(
-                f"{self._name} already holds a run. Add --resume to finish it or --overwrite to replace it, "
+                f"{self.name} already holds a run. Add --resume to finish it or --overwrite to replace it, "
                 "or choose another folder with --out."
             )
 
@@ -187,11 +230,11 @@ class RunFolder(ExitStack):
             manifest["request"] = dict(manifest["request"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ValueError(
-                f"{Path(self._name, MANIFEST_FILE)} is missing or damaged, so the run is unknown."
+                f"{Path(self.name, MANIFEST_FILE)} is missing or damaged, so the run is unknown."
             ) from error
         if is_newer:
             version = manifest["format_version"]
-            raise ValueError(f"{self._name} is from a newer release (format {version}). Upgrade safe-envs.")
+            raise ValueError(f"{self.name} is from a newer release (format {version}). Upgrade safe-envs.")
         return manifest
 
     def request(self) -> Request:
@@ -235,7 +278,7 @@ class RunFolder(ExitStack):
                 except KeyError:  # it claims nothing
                     found[name] = "undecided"
                 except (ValueError, TypeError) as error:
-                    raise ValueError(f"{Path(self._name, name)} is damaged. Delete it.") from error
+                    raise ValueError(f"{Path(self.name, name)} is damaged. Delete it.") from error
         return found
 
     def write_certificate(self, result: Evaluation) -> None:
@@ -251,8 +294,10 @@ class RunFolder(ExitStack):
         except OSError as error:
             warnings.warn(f"The run's page was not written. {error}", stacklevel=2)
 
-    def write_picture(self, agent: Agent) -> None:
-        """Plot the agent's result beside its controller, if it began from one and they were compared."""
+    def write_pictures(self, agent: Agent) -> None:
+        """Plot the frontier, and the agent's result beside its controller if they were compared."""
+        if agent.frontier and agent.frontier.limits:
+            agent.frontier.plot(self.path / FRONTIER_FILE)
         if agent.controller is None or agent.improvement is None or not agent.improvement.episodes:
             return
         from agents.cli.run_picture import draw_comparison  # matplotlib is slow to import

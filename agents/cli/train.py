@@ -1,15 +1,13 @@
-"""The command ``train``."""
+"""The commands ``train`` and ``select``."""
 
 import shlex
-import sys
-import warnings
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from agents.cli.common import (
-    EXIT_STATUS,
     Confidence,
     ControllerName,
     CostLimits,
@@ -17,25 +15,17 @@ from agents.cli.common import (
     Independent,
     Json,
     Report,
+    ScenarioOption,
     checked_report,
     limit_arguments,
     parse_bounds,
     parse_pairs,
+    parse_scenarios,
     parse_value,
-    print_json,
-    warn,
 )
 
-if TYPE_CHECKING:
-    from agents.cli.run_folder import RunFolder
-    from agents.evaluation.result import Evaluation
-    from agents.training.agent import Agent
-
 _DEFAULT_TIMESTEPS = 3_000_000
-_MOST_EVAL_EPISODES = 10_000
-"""The closing evaluation plays no more than training did either, as a user's simulator may be slow."""
-_INTERRUPTED = 130
-"""The exit status that shells give a process stopped by Ctrl-C."""
+_DEFAULT_SELECT_EPISODES = 5000
 _OWN_OPTIONS = {"seed", "preset", "cost_limit", "cost_gamma", "workers", "controller", "correction"}
 _NOT_BEGUN = "Stopped before anything was written. To go on, give the same command again."
 
@@ -60,6 +50,7 @@ def train(
         typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated."),
     ] = None,
     env_kwarg: EnvKwargs = None,
+    scenario: ScenarioOption = None,
     cost_limit: CostLimits = None,
     cost_gamma: Annotated[float | None, typer.Option(help="Limit the discounted cost instead.")] = None,
     controller: ControllerName = None,
@@ -102,9 +93,10 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train an agent into a run folder, with checkpoints, and evaluate it. Exits with 4 if violated."""
+    from agents.cli.closing import run_to_the_end
     from agents.cli.loading import id_or_factory, import_controller
     from agents.cli.run_folder import RunFolder
-    from agents.training.candidates import InfeasibleWarning
+    from agents.training.agent import Agent
 
     report = checked_report(report)
     if resume and overwrite:
@@ -127,6 +119,7 @@ def train(
         "preset": preset,
         "settings": parse_pairs(setting) or None,
         "env_kwargs": parse_pairs(env_kwarg) or None,
+        "scenarios": parse_scenarios(scenario),
         "cost_gamma": cost_gamma,
         "deterministic": deterministic or None,
         "action_masks": action_masks or None,
@@ -151,134 +144,60 @@ def train(
         given["controller"] = import_controller(controller)
         again += ["--controller", controller]
 
-    with RunFolder(path, eval_episodes) as folder, warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InfeasibleWarning)
-        try:
-            if resume and (folder.has_run or agent is None or env_id is None):
-                trained = folder.resume(request, given)
-            else:
-                defaults = {"seed": 0} | ({} if episodes is not None else {"timesteps": _DEFAULT_TIMESTEPS})
-                trained = folder.start(defaults | request, given, overwrite=overwrite)
-            evaluation = _write_verdicts(trained, folder, given)
-            folder.write_picture(trained)
-            _write_pages(trained, folder, given, evaluation, report)
-        except KeyboardInterrupt:
-            advice = f"Stopped. To go on: {shlex.join(again)}" if folder.can_resume else _NOT_BEGUN
-            print(advice, file=sys.stderr)
-            raise typer.Exit(_INTERRUPTED) from None
-    for warning in caught:
-        if warning.category is not InfeasibleWarning:
-            warn(warning.message)
-    infeasible = [str(warning.message) for warning in caught if warning.category is InfeasibleWarning]
-    _report(trained, folder.request()["env"], path, evaluation, infeasible, as_json)
-    raise typer.Exit(_exit_status(trained, folder))
+    folder = RunFolder(path, eval_episodes)
+
+    def work() -> Agent:
+        if resume and (folder.has_run or agent is None or env_id is None):
+            return folder.resume(request, given)
+        defaults = {"seed": 0} | ({} if episodes is not None else {"timesteps": _DEFAULT_TIMESTEPS})
+        return folder.start(defaults | request, given, overwrite=overwrite)
+
+    def advice() -> str:
+        return f"Stopped. To go on: {shlex.join(again)}" if folder.can_resume else _NOT_BEGUN
+
+    run_to_the_end(folder, work, given, advice, report, as_json)
 
 
-def _write_verdicts(trained: "Agent", folder: "RunFolder", given: dict[str, Any]) -> "Evaluation | None":
-    """Write the certificate if there is one. Run, write and return the closing evaluation if one is due."""
-    from agents.cli.run_folder import CERTIFICATE_FILE
-    from agents.evaluation.judge import evaluate, own_limits
+def select(
+    run: Annotated[Path, typer.Argument(help="The folder of a finished run.")],
+    cost_limit: CostLimits = None,
+    timesteps: Annotated[float | None, typer.Option(help="The budget in steps.")] = None,
+    episodes: Annotated[float | None, typer.Option(help="The budget in episodes. [default: 5000]")] = None,
+    certify: Annotated[
+        bool, typer.Option("--certify", help="End with certificate.json; exit as the certify command does.")
+    ] = False,
+    confidence: Confidence = 0.95,
+    independent: Independent = False,
+    controller: ControllerName = None,
+    env_id: Annotated[
+        str | None, typer.Option("--env", help="The run's environment again, if it is module:Class.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Processes for the environments.")] = None,
+    report: Report = None,
+    as_json: Json = False,
+) -> None:
+    """Choose again among a run's policies, with no training, and replace its agent and its results."""
+    from agents.cli.closing import run_to_the_end
+    from agents.cli.loading import id_or_factory, import_controller
+    from agents.cli.run_folder import RunFolder
 
-    # A certificate that is already there is of this finished run, and later than the agent's own.
-    if trained.certificate is not None and CERTIFICATE_FILE not in folder.outcomes():
-        folder.write_certificate(trained.certificate)
-    episodes = folder.eval_episodes
-    if episodes is None:
-        episodes = min(trained.num_episodes, _MOST_EVAL_EPISODES) if trained.certificate is None else 0
-    if not episodes:
-        return None
-    request = folder.request()
-    evaluation = evaluate(
-        trained,
-        (request | given)["env"],
-        episodes,
-        seed=trained.seed,
-        env_kwargs=request.get("env_kwargs"),
-        workers=given.get("workers", 1),
-        progress_bar=True,
-        **own_limits(trained),
+    report = checked_report(report)
+    if (independent or confidence != 0.95) and not certify:
+        raise ValueError("--confidence and --independent go with --certify.")
+    named = {name: x for name, x in {"env": env_id, "controller": controller}.items() if x is not None}
+    given: dict[str, Any] = {} if workers is None else {"workers": workers}
+    if env_id is not None and callable(env := id_or_factory(env_id)):
+        given["env"] = env
+    if controller is not None:
+        given["controller"] = import_controller(controller)
+    arguments = {
+        "total_timesteps": timesteps,
+        "total_episodes": _DEFAULT_SELECT_EPISODES if timesteps is None and episodes is None else episodes,
+        "certify": confidence if certify else None,
+        "independent": independent,
+    }
+    folder = RunFolder(run)
+    work = partial(folder.select, named, given, limit_arguments(cost_limit), arguments)
+    run_to_the_end(
+        folder, work, given, lambda: "Stopped. To go on, give the same command again.", report, as_json
     )
-    folder.write_evaluation(evaluation)
-    folder.revoke_certificate(evaluation)
-    return evaluation
-
-
-def _write_pages(
-    trained: "Agent",
-    folder: "RunFolder",
-    given: dict[str, Any],
-    evaluation: "Evaluation | None",
-    report: Path | None,
-) -> None:
-    """Write the page of the folder's certificate, or else of the closing evaluation."""
-    from agents.evaluation.result import Evaluation
-
-    result = Evaluation.load(folder.certificate_path) if folder.certificate_path.exists() else evaluation
-    if result is None:
-        if report is not None:
-            warn("There is no verdict to report on. Give --certify, or --eval-episodes above 0.")
-        return
-    request = folder.request()
-    env, env_kwargs = (request | given)["env"], request.get("env_kwargs")
-    folder.write_report(result, trained, env, env_kwargs)
-    if report is not None:
-        result.report(report, trained, env, env_kwargs=env_kwargs)
-
-
-def _exit_status(trained: "Agent", folder: "RunFolder") -> int:
-    """Return 4 if a verdict in the folder is violated, 3 if a certificate was wanted in vain, and else 0."""
-    from agents.cli.run_folder import CERTIFICATE_FILE
-
-    outcomes = folder.outcomes()
-    latest = outcomes.get(CERTIFICATE_FILE, "undecided")
-    if trained.certificate is not None and trained.certificate.outcome != latest:
-        warn(f"The folder's {CERTIFICATE_FILE} is later than the agent's own certificate, and is {latest}.")
-    if "violated" in outcomes.values():
-        return EXIT_STATUS["violated"]
-    return EXIT_STATUS[latest] if "certify" in folder.request() else 0
-
-
-def _report(
-    trained: "Agent",
-    env_name: str,
-    path: Path,
-    evaluation: "Evaluation | None",
-    infeasible: list[str],
-    as_json: bool,
-) -> None:
-    """Print the run's results. ``infeasible`` has the messages of its ``InfeasibleWarning``."""
-    import numpy as np
-
-    feasible = not infeasible and (trained.validation is None or trained.validation.feasible)
-    verdicts = {"evaluation": evaluation, "certificate": trained.certificate}
-    parameters = getattr(trained, "parameters", None)
-    gain = trained.improvement
-    if as_json:
-        summary = {
-            "out": path,
-            "agent": trained.name,
-            "env": trained.env_id or env_name,
-            "seed": trained.seed,
-        }
-        counts = {"timesteps": trained.num_timesteps, "episodes": trained.num_episodes}
-        figures = {name: None if result is None else result.to_dict() for name, result in verdicts.items()}
-        if gain is not None:
-            figures["improvement"] = {
-                "mean": gain.mean,
-                "interval": gain.interval,
-                "unchanged": gain.unchanged,
-            }
-        if parameters:
-            figures["parameters"] = {name: np.asarray(value).tolist() for name, value in parameters.items()}
-        print_json({**summary, **counts, "feasible": feasible, "warnings": infeasible, **figures})
-        return
-    print(f"{trained.name} on {trained.env_id or env_name}: {trained.num_timesteps:,} steps, saved in {path}")
-    if not feasible:
-        print("\n".join(infeasible) or "Training did not find this policy to keep its limits.")
-    if parameters:
-        print("Parameters:", ", ".join(f"{name}={value}" for name, value in parameters.items()))
-    if gain is not None and trained.certificate is None:  # a certificate prints it
-        print(f"gain    {gain}")
-    for name, result in verdicts.items():
-        if result is not None:
-            print(result if trained.certificate is None else f"The {name}:\n{result}")

@@ -1,7 +1,7 @@
 """Pick out single episodes of a result, and play them again step by step."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +20,7 @@ from agents.rollouts.episodes import EpisodeBatch, Trajectory
 from agents.rollouts.problem import state_problem
 from agents.rollouts.sampler import Sampler
 from agents.simulators import env_spec
+from agents.simulators.cases import Cases, Scenarios, record_of, restored_scenarios, scenario_of
 from agents.simulators.envs import EnvFactory, EnvLike
 
 
@@ -33,7 +34,7 @@ class JudgedEpisode:
 
     Attributes:
         number: Its place in the result's ``episode_*`` arrays.
-        scenario, record: Its scenario's name and its record's index, or None where there are none.
+        scenario, record: Its scenario's name and its record's place in ``records=``, or None.
         values: For each constraint, the episode's value, such as its total cost.
     """
 
@@ -48,11 +49,12 @@ class JudgedEpisode:
 
 def episode_of(result: Any, number: int) -> JudgedEpisode:
     """Return the episode of that number in an ``Evaluation``."""
+    seed, names = int(result.episode_seeds[number]), list(result.provenance.get("scenario_kwargs", ()))
     return JudgedEpisode(
         number,
-        int(result.episode_seeds[number]),
-        None,
-        None,
+        seed,
+        names[scenario_of(seed, len(names))] if names else None,
+        record_of(seed, len(names)) if result.provenance.get("record_count") else None,
         float(result.episode_rewards[number]),
         {name: float(values[number]) for name, values in result.episode_values.items()},
         result,
@@ -151,15 +153,37 @@ class Playback:
             return sampler.run(policy, all_seeds[number, None], record=True, deterministic=True), 0
 
 
+def cases_of(result: Any, scenarios: Scenarios | None, records: Sequence[Any] | None) -> Cases:
+    """Return the cases in which a result's seeds play its episodes again, with what is given back."""
+    scenarios = result.given_scenarios if scenarios is None else scenarios
+    stored, count = result.provenance.get("scenario_kwargs", {}), result.provenance.get("record_count", 0)
+    if scenarios is not None and Cases(scenarios).scenarios.keys() != stored.keys():
+        raise ValueError(f"This result is about the scenarios {list(stored)}, not {list(scenarios)}.")
+    scenarios = (
+        restored_scenarios(stored) if scenarios is None else {name: scenarios[name] for name in stored}
+    )
+    cases = Cases(scenarios, result.given_records if records is None else records)
+    if cases.size < count or (cases.size and not count):
+        raise ValueError(
+            f"This result was played on {count:,} records, which no file holds. Give those: records=."
+        )
+    return cases
+
+
 @contextmanager
 def playback(
-    result: Any, policy: object, env: EnvLike | None, env_kwargs: Mapping[str, Any] | None
+    result: Any,
+    policy: object,
+    env: EnvLike | None,
+    env_kwargs: Mapping[str, Any] | None,
+    scenarios: Scenarios | None,
+    records: Sequence[Any] | None,
 ) -> Iterator[Playback]:
     """Make the environment of a result, as the arguments change it, until the block ends."""
     env, env_kwargs = env_spec.with_changes(result.provenance["env"], env, env_kwargs)
     if env is None:
         raise ValueError("No file can hold this result's environment. Give it back: env=.")
-    with closing(EnvFactory(env, env_kwargs)) as factory:
+    with closing(EnvFactory(env, env_kwargs, cases_of(result, scenarios, records))) as factory:
         yield Playback(result, factory, policy)
 
 
@@ -169,6 +193,8 @@ def replay(
     episode: JudgedEpisode,
     *,
     env_kwargs: Mapping[str, Any] | None = None,
+    scenarios: Scenarios | None = None,
+    records: Sequence[Any] | None = None,
 ) -> Trajectory:
     """Play one episode of a result again, and return its observations, actions, rewards, costs and infos.
 
@@ -176,6 +202,7 @@ def replay(
         policy: The policy that was judged, in any form that :func:`evaluate` takes.
         env, env_kwargs: As they were given then. A result keeps those of an id, for which None will do.
         episode: One of ``result.worst()``. ``Evaluation.load`` reads a saved result.
+        scenarios, records: For a saved result, the records, and any scenarios that are environments.
 
     Warns:
         ReplayDiffersWarning: The episode went otherwise, as it may with another policy or environment.
@@ -187,7 +214,7 @@ def replay(
     """
     if not isinstance(episode, JudgedEpisode):
         raise TypeError(f"episode must be one of result.worst(n), not {type(episode).__name__}.")
-    with playback(episode.result, policy, env, env_kwargs) as player:
+    with playback(episode.result, policy, env, env_kwargs, scenarios, records) as player:
         trajectory, difference = player.play(episode)
     if difference is not None:
         warnings.warn(

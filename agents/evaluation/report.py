@@ -91,13 +91,10 @@ def _verdict(result: Any) -> list[str]:
     meaning = _MEANINGS[outcome].format(risk=percent(1 - result.confidence))
     if not result.constraints:
         meaning = "No limit was stated, so this is only a measurement."
-    first, *rest = result.verdict.split("; ", 1) if result.certified else [result.verdict]
-    parts = [page.banner(outcome, first[0].upper() + first[1:], meaning)]
-    if rest:
-        parts += [
-            page.element("p", "The certificate comes with these conditions:"),
-            page.bullets(result.caveats),
-        ]
+    headline = result.verdict.removesuffix("".join(f"; {caveat}" for caveat in result.caveats))
+    parts = [page.banner(outcome, headline[0].upper() + headline[1:], meaning)]
+    if result.caveats:
+        parts += [page.element("p", "The verdict comes with these conditions:"), page.bullets(result.caveats)]
     return parts
 
 
@@ -124,7 +121,7 @@ def _limits(result: Any) -> list[str]:
 
 
 def _scenarios(result: Any) -> list[str]:
-    scenarios = getattr(result, "scenarios", None)
+    scenarios = result.scenarios
     if not (scenarios and result.constraints):
         return []
     parts = [
@@ -215,6 +212,7 @@ def _signals(
 
 def _title(label: str, episode: JudgedEpisode) -> str:
     where = [report_plots.short(episode.scenario)] if episode.scenario is not None else []
+    where += [f"record {episode.record}"] if episode.record is not None else []
     return "\n".join([label, *where])
 
 
@@ -289,6 +287,11 @@ def _basis(result: Any, policy_name: str, env_name: str) -> list[str]:
     rows = [
         ["Sample", sample + ("" if distinct is None else f", of which {distinct:,} were distinct")],
         ["Check", checked],
+        *(
+            [["Records", f"{result.records:,} logged cases, none twice in one scenario"]]
+            if result.records
+            else []
+        ),
         [
             "Actions",
             "The most likely ones, with no noise" if result.deterministic else "As the policy gives them",
@@ -317,10 +320,10 @@ def write_report(
     """Write the page of an ``Evaluation``; see its method ``report``."""
     check_replaceable(path, PAGE)
     factory, policy_name = player.sampler.factory, _name_of(policy)
-    env_name = factory.id or _name_of(factory.env)
+    env_name = factory.id or _name_of(factory.given[0])
     if (controller := getattr(policy, "controller", None)) is not None and hasattr(controller, "source"):
         policy_name = f"{_name_of(controller.source)} after {policy_name}"
-    with styled(labels=[*result.constraints, *(getattr(result, "scenarios", None) or ()), *labels.values()]):
+    with styled(labels=[*result.constraints, *result.scenarios, *labels.values()]):
         sections = {
             "The limits": _limits(result),
             "Each scenario": _scenarios(result),

@@ -16,7 +16,7 @@ from agents.base.page import percent
 from agents.base.seeds import evaluation_seeds
 from agents.evaluation import strata
 from agents.evaluation.playback import JudgedEpisode, episode_of, playback, ranking
-from agents.simulators.cases import record_of, scenario_of
+from agents.simulators.cases import Scenarios, record_of, scenario_of
 from agents.simulators.envs import EnvLike
 
 FORMAT_VERSION = 3
@@ -34,7 +34,15 @@ _DERIVED = (
 _ARRAYS = ("episode_seeds", "episode_lengths", "episode_rewards", "episode_costs", "episode_digests")
 _OF_A_SCENARIO = ("outcome", "episodes", "reward", "reward_interval", "cost", "constraints")
 _MOST_PRINTED = 10
-_SAMPLES = (*_ARRAYS, "episode_values", "provenance", "recorded", "scenario_results", "given_records")
+_SAMPLES = (
+    *_ARRAYS,
+    "episode_values",
+    "provenance",
+    "recorded",
+    "scenario_results",
+    "given_scenarios",
+    "given_records",
+)
 
 
 def seed_entropy(seed: int, sequential: bool) -> list[int]:
@@ -127,7 +135,7 @@ class Evaluation:
         episode_values: For each constraint, the value of each episode.
         provenance: The policy's hash, the environment, the ranges and so on; see :meth:`save`.
         recorded: With a controller, a few whole episodes, by which a saved agent knows its actions.
-        given_records: The ``records=`` that it was played on. No file holds them.
+        given_scenarios, given_records: The user's own objects, for a replay. No file holds them.
     """
 
     reward: float
@@ -162,6 +170,7 @@ class Evaluation:
     provenance: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     recorded: list[dict[str, Any]] = field(default_factory=list, repr=False, compare=False)
     scenario_results: dict[str, dict[str, ConstraintResult]] = field(default_factory=dict, repr=False)
+    given_scenarios: Any = field(default=None, repr=False, compare=False)
     given_records: Any = field(default=None, repr=False, compare=False)
 
     def __bool__(self) -> bool:
@@ -318,7 +327,7 @@ class Evaluation:
 
     def to_fields(self) -> dict[str, Any]:
         """Return the result as arrays and JSON values, for a saved agent."""
-        return asdict(replace(self, given_records=None))
+        return asdict(replace(self, given_scenarios=None, given_records=None))
 
     def save(self, path: PathLike) -> None:
         """Write a JSON file that ``agents.verify`` can check. ``docs/verdict.md`` describes it."""
@@ -430,17 +439,19 @@ class Evaluation:
         env: EnvLike | None = None,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
+        scenarios: Scenarios | None = None,
+        records: Sequence[Any] | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> None:
         """Write one self-contained HTML page: the verdict, what it rests on, and the worst episodes.
 
         Args:
-            policy, env, env_kwargs: As for ``agents.replay``. An agent adds its frontier and its gain.
+            policy, env, env_kwargs, scenarios, records: As for ``agents.replay``. An agent adds its frontier.
             labels: The signals to plot, with their names, as in ``{"observation[0]": "glucose"}``.
         """
         from agents.evaluation.report import write_report  # matplotlib is slow to import
 
-        with playback(self, policy, env, env_kwargs) as player:
+        with playback(self, policy, env, env_kwargs, scenarios, records) as player:
             write_report(self, path, player, policy, labels or {})
 
 

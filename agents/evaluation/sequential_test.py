@@ -403,6 +403,7 @@ class SequentialTest:
             clipped_steps=int(sample.clipped.sum()),
             recorded=self.player.costliest_episodes(_RECORDED) if has_controller else [],
             scenario_results=dict(zip(played, by_scenario, strict=False)),
+            given_scenarios=self._cases.scenarios,
             given_records=self._cases.records,
             doubts=tuple(doubts),
             replaced=replaced,

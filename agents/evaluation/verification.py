@@ -15,6 +15,7 @@ from agents.evaluation.external import evaluated_policy
 from agents.evaluation.judge import Request, Show
 from agents.evaluation.limit_tests import error_levels, judge_scenarios
 from agents.evaluation.old_hashes import old_identity
+from agents.evaluation.playback import cases_of
 from agents.evaluation.repetition import difference_from, sample_of
 from agents.evaluation.result import Evaluation, damage_reported, read_certificate
 from agents.evaluation.sequential_test import SequentialTest
@@ -22,7 +23,7 @@ from agents.policies.controllers import ControllerPolicy
 from agents.rollouts import constraints as constraint_kinds
 from agents.rollouts.constraints import AnyConstraint
 from agents.simulators import env_spec
-from agents.simulators.cases import Cases, Scenarios, restored_scenarios
+from agents.simulators.cases import Scenarios
 from agents.simulators.envs import EnvFactory, EnvLike
 
 _PLAYS_ON = 10
@@ -126,22 +127,6 @@ def _arithmetic(stored: Mapping[str, Any], file: Evaluation, limits: dict[str, A
     ):
         failures.append("the file plays a record twice")
     return failures
-
-
-def cases_of(result: Evaluation, scenarios: Scenarios | None, records: Sequence[Any] | None) -> Cases:
-    """Return the cases in which a result's seeds play its episodes again, with what is given back."""
-    stored, count = result.provenance.get("scenario_kwargs", {}), result.provenance.get("record_count", 0)
-    if scenarios is not None and Cases(scenarios).scenarios.keys() != stored.keys():
-        raise ValueError(f"This result is about the scenarios {list(stored)}, not {list(scenarios)}.")
-    scenarios = (
-        restored_scenarios(stored) if scenarios is None else {name: scenarios[name] for name in stored}
-    )
-    cases = Cases(scenarios, result.given_records if records is None else records)
-    if cases.size < count or (cases.size and not count):
-        raise ValueError(
-            f"This result was played on {count:,} records, which no file holds. Give those: records=."
-        )
-    return cases
 
 
 def _is_another(file: Evaluation, agent: object, factory: EnvFactory) -> list[str]:

@@ -116,7 +116,9 @@ def _take_cases(state: AgentState, scenarios: Scenarios | None, records: Sequenc
         scenarios = {name: scenarios[name] for name in before}  # since a seed names a scenario by its place
     cases, certificate = state.whole_cases(scenarios, records), state.returned.certificate
     if certificate is not None:
-        state.returned = replace(state.returned, certificate=replace(certificate, given_records=records))
+        state.returned = replace(
+            state.returned, certificate=replace(certificate, given_scenarios=scenarios, given_records=records)
+        )
     if list(before) != list(state.scenarios) and state.run is not None:
         state.run["balance"] = None
     has_fewer = certificate is not None and cases.size < certificate.provenance.get("record_count", 0)

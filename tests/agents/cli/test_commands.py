@@ -143,7 +143,7 @@ def test_help_imports_nothing_heavy():
 
 def test_every_command_that_prints_a_result_has_json(cli):
     names = [command.name or command.callback.__name__ for command in app.registered_commands]
-    assert len(names) == 12
+    assert len(names) == 13
     assert [name for name in names if "--json" not in cli(f"{name} --help")] in ([], ["play"])
 
 

@@ -66,6 +66,7 @@ def test_a_run_has_the_page_of_its_latest_verdict_and_no_other_file_is_replaced(
         "train cce heater:Heater --controller heater:Rule --parameter level=0:1 --timesteps 4000 --out run"
     )
     cli(f"{train} --certify")
+    assert Path("run/frontier.png").exists()
     assert "Certified at 95% confidence" in Path("run/report.html").read_text()
     cli(f"certify run {OWN} --max-episodes 2 --report few.html", 3)
     assert Path("run/report.html").read_text() == Path("few.html").read_text()

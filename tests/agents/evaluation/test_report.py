@@ -91,6 +91,33 @@ def test_a_replay_says_when_it_is_another_episode():
         replay(idle, None, episode)
 
 
+class Logged(Plant):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.load = options["record"]
+        return np.float32([self.load]), {}
+
+    def cost(self, action):
+        return self.load * self.risk
+
+
+DAYS = np.linspace(0, 1, 40).tolist()
+
+
+@pytest.mark.parametrize("worn", [{"risk": 1}, lambda: Logged(risk=1)])
+def test_an_episode_is_played_again_in_its_scenario_on_its_record(worn, tmp_path):
+    cases = {"scenarios": {"new": {}, "worn": worn}, "records": DAYS}
+    result = evaluate(idle, Logged, 80, seed=0, **cases)
+    (episode,) = result.worst(1)
+    assert (episode.scenario, episode.record, replay(idle, Logged, episode).costs.sum()) == ("worn", 39, 1)
+    assert replay(idle, Logged, result.scenarios["new"].worst(1)[0]).costs.sum() == 0.005
+    result.save(tmp_path / "result.json")
+    (stored,) = Evaluation.load(tmp_path / "result.json").worst(1)
+    assert (stored, replay(idle, Logged, stored, **cases).costs.sum()) == (episode, 1)
+    with pytest.raises(ValueError, match="records="):
+        replay(idle, Logged, stored, scenarios=cases["scenarios"])
+
+
 def words(path):
     return unescape(re.sub(r"<[^>]*>", " ", path.read_text(encoding="utf-8").partition("<body>")[2]))
 
@@ -126,6 +153,14 @@ def test_an_agents_page_has_its_gain_its_frontier_and_the_conditions(tmp_path):
     agent.certificate.report(path := tmp_path / "report.html", agent, env)
     for expected in (str(agent.improvement), "What each candidate earned", *agent.certificate.caveats):
         assert expected in words(path)
+
+
+@pytest.mark.slow
+def test_a_page_shows_each_scenario_against_its_limit(tmp_path):
+    result = certify(idle, Logged, scenarios={"new": {}, "<worn>": {"risk": 1}}, records=DAYS, seed=0)
+    result.report(path := tmp_path / "report.html", idle, Logged)
+    assert re.search(r"<worn> +\d+ +0 +[\d.]+ +more than [\d.]+ +violated +new ", words(path))
+    assert f"{result.records} logged cases" in words(path)
 
 
 @pytest.mark.slow
