@@ -220,6 +220,7 @@ def judging() -> Iterator[Row]:
     yield race("Episodes of evaluate on the cold store", judge, "A bare loop", bare, 0.5)
     yield race("Episodes of tuning on the cold store", tune, "A bare loop", bare, 0.5)
     agent = PPOLagrangian(Slow, seed=0)
+    evaluate(agent, Slow, 2)  # which compiles
     ours = rate(lambda: evaluate(agent, Slow, 100, seed=0).episodes)
     theirs = rate(partial(bare_loop, Slow(), lambda _: np.zeros(2), 100))
     yield Row("Episodes of evaluate at 1 ms a step", ours, "A bare loop", theirs, 0.9)

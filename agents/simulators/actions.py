@@ -166,7 +166,7 @@ class ActionLayout:
             if isinstance(leaf.decode, ActionOffset)
         ]
         flags = np.hstack(choices) + np.cumsum(self.sizes) - self.sizes
-        return np.take_along_axis(masks, flags, axis=1).all(axis=1)
+        return np.logical_and.reduce(np.take_along_axis(masks, flags, axis=1), axis=1)
 
     def check_maskable(self) -> None:
         """Raise if the space has no discrete actions to mask."""

@@ -16,6 +16,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
@@ -67,7 +68,7 @@ class Caller:
         install_modules(self.modules)
         warnings.filterwarnings("ignore", ".*Overriding environment")  # an import registers its ids again
         for env_id, pickled in self.registry.items():
-            with suppress(Exception):  # as below, only a simulator that makes this id will miss it
+            with suppress(Exception):  # only a simulator that makes this id will miss it
                 gym.registry[env_id] = cloudpickle.loads(pickled)
 
 
@@ -75,6 +76,9 @@ def _pickled_registry() -> dict[str, bytes]:
     """Return Gymnasium's registry, which holds the ids that the user's script has registered."""
     pickles = {}
     for env_id, spec in gym.registry.items():
+        module, name = (getattr(spec.entry_point, key, "") for key in ("__module__", "__name__"))
+        if name and module != "__main__" and getattr(sys.modules.get(module), name, None) is spec.entry_point:
+            spec = replace(spec, entry_point=f"{module}:{name}")  # so that it is imported only if it is made
         with suppress(Exception):
             pickles[env_id] = cloudpickle.dumps(spec)
     return pickles
