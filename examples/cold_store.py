@@ -1,4 +1,4 @@
-"""Tune the thermostat of a cold store, and certify the result. See docs/own-simulator.md."""
+"""Tune the thermostat of a cold store, and certify it with a new compressor and with a worn one."""
 
 import argparse
 import math
@@ -25,9 +25,14 @@ def tariff(hour: float) -> float:
 
 
 class ColdStore(gym.Env):
-    """One day in 48 half hours. The reward is minus the electricity bill, the cost the degrees too warm."""
+    """One day in 48 half hours. The reward is minus the electricity bill, the cost the degrees too warm.
 
-    def __init__(self) -> None:
+    Args:
+        health: The share of its cooling that the compressor still gives.
+    """
+
+    def __init__(self, health: float = 1.0) -> None:
+        self.health = health
         self.observation_space = Dict(
             temp=Box(-10, 40, (1,)), outside=Box(-20, 60, (1,)), hour=Box(0, 24, (1,)), price=Box(0, 1, (1,))
         )
@@ -45,7 +50,9 @@ class ColdStore(gym.Env):
         heat = 0.5 * (outside - self.temp) / 2  # kWh through the walls
         if 6 <= self.hour < 19 and self.np_random.random() < 0.25:
             heat += self.np_random.gamma(2, 2)  # a delivery
-        cooling = min(9 * stage * AIRFLOW[fan] / 2, max(heat + (self.temp - COLDEST) * CAPACITY, 0))
+        cooling = min(
+            9 * self.health * stage * AIRFLOW[fan] / 2, max(heat + (self.temp - COLDEST) * CAPACITY, 0)
+        )
         efficiency = 4.5 - 0.07 * (outside - 15) - 0.25 * stage
         bill = tariff(self.hour) * (cooling / AIRFLOW[fan] / efficiency + FAN_POWER[fan] / 2)
         self.temp += (heat - cooling) / CAPACITY
@@ -81,6 +88,7 @@ def thermostat(
 
 
 BOUNDS = {"set_points": (1, 5), "band": (0.1, 1)}
+SCENARIOS = {"new": {}, "worn": {"health": 0.8}}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -90,12 +98,18 @@ if __name__ == "__main__":
     options = parser.parse_args()
 
     agent = agents.CCE(
-        ColdStore, controller=thermostat, parameters=BOUNDS, constraints=LIMITS, seed=options.seed
+        ColdStore,
+        controller=thermostat,
+        parameters=BOUNDS,
+        constraints=LIMITS,
+        scenarios=SCENARIOS,
+        seed=options.seed,
     )
     agent.learn(options.timesteps, certify=0.95, progress_bar=True)
     agent.save(options.out / "agent.npz")
     print(agent.parameters)
     print(agent.certificate)
+    agent.frontier.plot(options.out / "frontier.png")
     if not agent.certificate:
         raise SystemExit("There is no certificate. The guide says what to do next.")
 

@@ -211,7 +211,7 @@ class Selection:
             progress.playing = progress.playing or None
             return
         # A round grows gradually, since the length of episodes and the pace are only guessed at first.
-        part = min(self._sampler.part_size(record=True), 4 * played + 64)
+        part = min(self._sampler.part_size(self._survey.has_objective), 4 * played + 64)
         fits_one = budget.unit == "seconds" or self._room(end) >= len(progress.playing)
         episodes = max(min(room // len(progress.playing), part), fits_one and not played)
         with suppress(OutOfStepsError), budget.stopping_at(end):
