@@ -188,6 +188,24 @@ def test_a_run_that_is_interrupted_in_selection_ends_as_the_unbroken_one(tmp_pat
     assert result(loaded.resume()) == result(agent.resume()) == result(whole)
 
 
+@pytest.mark.slow
+@settings(max_examples=15)
+@given(
+    budget=st.integers(250, 900),
+    unit=st.sampled_from(["total_episodes", "total_timesteps"]),
+    confidence=st.sampled_from([None, 0.9]),
+    risk=st.sampled_from([0, 0.1, 1]),
+)
+def test_every_call_counts_its_steps_and_keeps_to_its_budget(budget, unit, confidence, risk):
+    Machine.steps = 0
+    agent = tuner(PATH, budget, constraints={"hot": Chance(0, 0.1)}, risk=risk)
+    for call in (agent.learn, agent.learn, agent.select):
+        before = agent.num_episodes if unit == "total_episodes" else agent.num_timesteps
+        call(**{unit: budget}, certify=confidence)
+        assert (agent.num_episodes if unit == "total_episodes" else agent.num_timesteps) <= before + budget
+    assert agent.num_timesteps == Machine.steps
+
+
 def test_parameters_with_which_the_simulator_diverges_lose():
     class Stiff(Machine):
         def step(self, action):
