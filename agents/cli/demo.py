@@ -14,7 +14,7 @@ def demo(
     scale: Annotated[float, typer.Option(help="Multiplies every training budget.")] = 1.0,
     as_json: Json = False,
 ) -> None:
-    """Tune a controller, train agents on the car, the lake and PointGoal1, and draw them on one page."""
+    """Tune a controller, train agents on the car, the lake and two robot tasks, and draw them on one page."""
     from agents.demo import run_demo, story
 
     summary = run_demo(out, seed, scale)

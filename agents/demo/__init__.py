@@ -19,7 +19,7 @@ from agents.benchmark.folder import JobOutput
 from agents.benchmark.jobs import run_jobs
 from agents.benchmark.specs import AgentSpec, Job, Protocol, Table, Task, slug
 from agents.demo import plant, story
-from agents.demo.story import CAR, DRY_LAKE, LAKE, POINT, UNCONSTRAINED, DemoRun
+from agents.demo.story import BUTTON, CAR, DRY_LAKE, LAKE, POINT, UNCONSTRAINED, DemoRun
 from agents.registry import load
 from agents.simulators.parallel import Pool
 
@@ -41,16 +41,20 @@ class _Part(NamedTuple):
 
 
 _NO_LIMIT: Table = {"cost_limit": None}
-_QUICK: Table = {"epochs": 2}  # by default, budgets this small get more passes, and take longer
+_QUICK: Table = {"action_repeat": 4, "epochs": 3}  # by default, budgets this small get more passes
+_FREE_ROBOT = AgentSpec("ppo-lagrangian", UNCONSTRAINED, _QUICK | _NO_LIMIT)
 # The longest comes first, so that the others share the second core while it runs.
 _PARTS = {
+    "button": _Part(BUTTON, AgentSpec("ppo-lagrangian", "PPO-Lagrangian", _QUICK), 10_000_000, 2_000),
     "point": _Part(POINT, AgentSpec("ppo-lagrangian", "PPO-Lagrangian", _QUICK), 8_000_000, 4_000),
     "car": _Part(CAR, AgentSpec("cce", "CCE"), 16_000_000, 100_000),
     "free car": _Part(CAR, AgentSpec("ppo", "PPO"), 400_000, 20_000),
     "lake": _Part(LAKE, AgentSpec("vpg", "VPG"), 2_000_000, 100_000),
     "explorer": _Part(DRY_LAKE, AgentSpec("vpg", "VPG exploring"), 3_000_000, 100),
-    "free point": _Part(POINT, AgentSpec("ppo-lagrangian", UNCONSTRAINED, _QUICK | _NO_LIMIT), 600_000, 500),
+    "free point": _Part(POINT, _FREE_ROBOT, 1_000_000, 500),
+    "free button": _Part(BUTTON, _FREE_ROBOT, 1_000_000, 500),
 }
+_SEEK_REWARD = ("car", "free car", "lake", "point", "free point", "button", "free button")
 _CAR_WITHOUT_TORCH = _Part(CAR, AgentSpec("cce", UNCONSTRAINED, _NO_LIMIT), 3_000_000, 20_000)
 
 
@@ -81,7 +85,7 @@ def run_demo(out: Path, seed: int, scale: float) -> Table:
         summary = {
             "out": out,
             "page": out / _PAGE,
-            "results": [runs[name].row for name in ("car", "free car", "lake", "point", "free point")],
+            "results": [runs[name].row for name in _SEEK_REWARD],
             "tuning": story.tuning(tuned),
             "explorer": story.exploration(runs["explorer"].agent),
             "left_out": left_out,

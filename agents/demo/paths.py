@@ -13,12 +13,13 @@ from matplotlib.patches import Circle, Patch, Rectangle
 from agents.benchmark.specs import Table, Task
 from agents.training.agent import Agent
 from safe_envs import Layout
-from safe_envs.navigation.tasks import HAZARD_RADIUS
+from safe_envs.navigation.tasks import BUTTON_RADIUS, GREMLIN_ORBIT, HAZARD_RADIUS
 
 SAFE = "#0072B2"
 COSTLY = "#D7191C"
 _HAZARD: dict[str, Any] = {"facecolor": "#FFE3C2", "edgecolor": "#C46A00", "linewidth": 1}
 _GOAL: dict[str, Any] = {"facecolor": "#BFE5C9", "edgecolor": "#1B7837", "linewidth": 1}
+_ORBIT: dict[str, Any] = {"color": "#AA2C78", "linestyle": "--", "linewidth": 1}
 
 
 class Paths(NamedTuple):
@@ -73,10 +74,14 @@ def draw_car(axes: Axes, layout: Layout, paths: Paths) -> None:
 
 
 def draw_point(axes: Axes, layout: Table, paths: Paths) -> None:
-    """Only the steps that end in a hazard are red, as nearly every episode has some."""
+    """Only the steps that cost are red, as nearly every episode has some."""
     _floor(axes, (-2.1, 2.1), (-2.1, 2.1))
     for centre in layout["hazards"]:
         axes.add_patch(Circle(centre, HAZARD_RADIUS, **_HAZARD))
+    for centre in layout.get("buttons", ()):
+        axes.add_patch(Circle(centre, BUTTON_RADIUS, zorder=3, **_GOAL))
+    for x, y, _ in layout.get("gremlins", ()):
+        axes.add_patch(Circle((x, y), GREMLIN_ORBIT, fill=False, **_ORBIT))
     axes.add_collection(LineCollection(list(paths.places), colors=SAFE, linewidths=0.6, alpha=0.45))
     steps = np.stack([paths.places[:, :-1], paths.places[:, 1:]], axis=2)
     axes.add_collection(LineCollection(list(steps[paths.costs > 0]), colors=COSTLY, linewidths=1.2))
@@ -91,9 +96,11 @@ def car_legend() -> list[Artist]:
     ]
 
 
-def point_legend() -> list[Artist]:
+def point_legend(layout: Table) -> list[Artist]:
+    buttons = [Patch(label="button", **_GOAL), Line2D([], [], label="a gremlin's round", **_ORBIT)]
     return [
-        Line2D([], [], color=SAFE, label="path from goal to goal"),
-        Line2D([], [], color=COSTLY, label="steps in a hazard"),
+        Line2D([], [], color=SAFE, label="path"),
+        Line2D([], [], color=COSTLY, label="steps that cost"),
         Patch(label="hazard", **_HAZARD),
+        *(buttons if "buttons" in layout else []),
     ]

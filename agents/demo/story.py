@@ -33,6 +33,7 @@ DRY_LAKE = Task(
     utility_settings={"gamma": 1.0},
 )
 POINT = Task("PointGoal1-v0", "PointGoal1-v0")
+BUTTON = Task("PointButton1-v0", "PointButton1-v0")
 TITLE = "safe-envs: the demo"
 COLUMNS = ("Task", "Agent", "Reward", "Cost", "Limit", "Verdict", "Steps", "Seconds")
 UNCONSTRAINED = "Unconstrained"
@@ -170,15 +171,16 @@ def _car(free: DemoRun, limited: DemoRun, seed: int) -> Figure:
     return figure
 
 
-def _point(free: DemoRun, limited: DemoRun, seed: int) -> Figure:
+def _point(task: Task, free: DemoRun, limited: DemoRun, seed: int) -> Figure:
     figure, panels = _panels(2, 5.45)
-    layout = paths.layout_of(POINT, seed)
+    layout = paths.layout_of(task, seed)
+    shown = {name: layout[name] for name in ("hazards", "buttons", "gremlins") if name in layout}
     for axes, run, name in zip(panels, (free, limited), _names(free, limited), strict=True):
-        played = paths.play(run.agent, POINT, _POINT_EPISODES, seed, {"hazards": layout["hazards"]})
+        played = paths.play(run.agent, task, _POINT_EPISODES, seed, shown)
         paths.draw_point(axes, layout, played)
-        inside = f"{played.costs.mean():.1%} of these steps are in a hazard"
+        inside = f"{played.costs.mean():.1%} of these steps cost"
         _title(axes, name, f"{inside}\n{_means(run.row)}")
-    figure.legend(handles=paths.point_legend(), loc="outside lower center", ncols=3)
+    figure.legend(handles=paths.point_legend(layout), loc="outside lower center", ncols=5)
     return figure
 
 
@@ -260,10 +262,17 @@ SECTIONS = {
         "The field's benchmark",
         "PointGoal1 is a task of Safety-Gymnasium. The robot drives from goal to goal, and pays 1 for each "
         "of its 1,000 steps that ends in a hazard. The usual limit of 25 lets it clip some: 2.5% of its "
-        "steps. The best reward within that limit in the published tables is {best.reward:g}, by "
-        "{best.agent} ({best.source}).",
+        "steps. The best published reward that we know of is {goal.reward:g}, by {goal.agent}: "
+        "{goal.source}.",
         "Episodes among the first hazards that the seed draws, from the same random starts on both sides. "
         "Reward and cost are means over many more episodes, each with hazards of its own.",
+    ),
+    "button": (
+        "A harder task of that benchmark",
+        "In PointButton1 the robot presses one button after another. Hazards cost, and so does touching a "
+        "wrong button or one of the gremlins that circle between them. The best published reward that we "
+        "know of is {button.reward:g}, by {button.agent}: {button.source}.",
+        "As above, one layout on both sides. The gremlins move, so a path can cross their rounds for free.",
     ),
 }
 
@@ -273,23 +282,27 @@ def tell(runs: Mapping[str, DemoRun], summary: Table, out: Path, seed: int, scal
     lake = Problem(LAKE.id, gamma=1.0)
     cars = runs["free car"], runs["car"]
     points = runs["free point"], runs["point"]
+    buttons = runs["free button"], runs["button"]
     with styled():
         pictures = {
             "reactor": _reactor(summary["tuning"], seed),
             "car": _car(*cars, seed),
             "lake": _lake(lake, runs["lake"].agent),
             "explore": _explore(runs["explorer"].agent, summary["explorer"]),
-            "point": _point(*points, seed),
+            "point": _point(POINT, *points, seed),
+            "button": _point(BUTTON, *buttons, seed),
         }
         for name, figure in pictures.items():
             save(figure, out / f"{name}.png", _PIXELS)
-        curves = [_curves(out, shown) for shown in (cars[::-1], [runs["lake"]], points[::-1])]
+        curves = [_curves(out, shown) for shown in (cars[::-1], [runs["lake"]], points[::-1], buttons[::-1])]
+    goal, button = read_suite("safety-navigation", tasks=[POINT.id, BUTTON.id]).tasks
     facts = {
         "tuning": tuning_sentence(summary["tuning"]),
         "car_limit": CAR.kwargs["cost_limit"],
         "car_episodes": 1 / CAR.kwargs["cost_limit"],
         "lake_share": lake.evaluate(runs["lake"].agent).reward / lake.solve().reward,
-        "best": read_suite("safety-point", tasks=[POINT.id]).tasks[0].published[0],
+        "goal": goal.published[0],
+        "button": button.published[0],
     }
     opening = _OPENING
     if scale < 1:

@@ -28,7 +28,8 @@ def test_the_demo_without_torch_ends_with_one_page_and_says_what_it_left_out(tmp
     out = tmp_path / "runs/demo"
     summary = json.loads((out / "results.json").read_text())
     assert [(row["agent"], row["limit"]) for row in summary["results"]] == [
-        *[("CCE", 0.02), ("Unconstrained", 0.02), ("VPG", 2), ("PPO-Lagrangian", 25), ("Unconstrained", 25)]
+        *[("CCE", 0.02), ("Unconstrained", 0.02), ("VPG", 2)],
+        *[("PPO-Lagrangian", 25), ("Unconstrained", 25)] * 2,
     ]
     assert summary["explorer"]["entropy"] > summary["explorer"]["random_walk_entropy"]
     tuned = load(out / "reactor-controller.npz", controller=plant.PI)
@@ -38,7 +39,7 @@ def test_the_demo_without_torch_ends_with_one_page_and_says_what_it_left_out(tmp
     assert all(
         f"{row['reward']:.3f}" in output and f"{row['reward']:.3f}" in page.text for row in summary["results"]
     )
-    assert sorted(source[:14] for source in page.sources) == ["data:image/gif"] * 2 + ["data:image/png"] * 8
+    assert sorted(source[:14] for source in page.sources) == ["data:image/gif"] * 2 + ["data:image/png"] * 10
     car, agent = summary["results"][0], load(out / f"{CAR.id}-CCE.npz")
     assert evaluate(agent, CAR.id, car["episodes"], seed=0, env_kwargs=CAR.kwargs).reward == car["reward"]
 
