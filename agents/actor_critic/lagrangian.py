@@ -45,3 +45,7 @@ class LagrangianLearner(ActorCriticLearner):
         if self.waits:
             return self._control.rest()
         return self._control.control(excess, self.schedule.ease_in, self.window.opening)
+
+    def entropy_weight(self) -> float:
+        """The bonus is part of the reward, and shrinks with its share. Else noise would outweigh the reward."""
+        return self.schedule.entropy / (1 + float(self.multipliers.sum()))

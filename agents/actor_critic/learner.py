@@ -160,6 +160,10 @@ class ActorCriticLearner(Learner):
             return rollout.rewards
         return self._reward_offset.removed(rollout, self.schedule.gamma)
 
+    def entropy_weight(self) -> float:
+        """Return the weight of the entropy bonus, before annealing."""
+        return self.schedule.entropy
+
     def stops_early(self, kl: float) -> bool:
         """Return whether to end this iteration's update, given the mean KL divergence."""
         return kl > self.settings.target_kl * (1 if self.settings.published else _KL_STOP)
@@ -356,7 +360,7 @@ class ActorCriticLearner(Learner):
         # A run with many epochs starts at a cautious learning rate, and has few iterations to spare.
         max_lr_scale = max(self.schedule.epochs / 2, 1)
         lr_scale = min(self._lr_scale, max_lr_scale * lr_fraction)
-        entropy_weight = lr_fraction * self.schedule.entropy
+        entropy_weight = lr_fraction * self.entropy_weight()
         if self.problem.deterministic and len(self.actor.edges) > 1 and not settings.published:
             entropy_weight -= _SHARPENING * progress**2
         bound_penalty = 0.0 if settings.published else _BOUND_PENALTY

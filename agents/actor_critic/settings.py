@@ -30,7 +30,7 @@ _ITERATIONS_WANTED = 250
 """A multiplier needs about so many updates to settle. Batches shrink to allow them, down to a small one."""
 _SMALL_BATCH_EPISODES, _SMALL_BATCH_STEPS = 16, (512, 2000)
 """A small batch holds so many episodes, within those steps. Fewer would miss a sparse reward."""
-_ENTROPY, _DISCRETE_ENTROPY = 0.01, 0.05
+_ENTROPY, _DISCRETE_ENTROPY = 0.015, 0.08
 """With much less, a softmax soon all but stops trying other actions, and no multiplier can move it."""
 _GAE_LAMBDA = 0.92
 CRITIC_WIDTHS = ((32, 32), (64, 64))

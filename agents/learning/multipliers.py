@@ -103,7 +103,7 @@ class Multipliers(Stateful):
         return self.values
 
     def rest(self) -> np.ndarray:
-        """Put the multipliers at the foot of their range, and return them."""
+        """Set the multipliers to 0 and return them. They will start again from the foot of their range."""
         self._pid.integral = np.full(len(self.values), LOG_RANGE[0])
-        self.values = np.exp(self._pid.integral)
+        self.values = np.zeros(len(self.values))
         return self.values
