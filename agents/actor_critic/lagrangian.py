@@ -44,8 +44,10 @@ class LagrangianLearner(ActorCriticLearner):
             return self._control.ascend(excess, self.settings.multiplier_lr, self.dual_ascent[1])
         if self.waits:
             return self._control.rest()
-        return self._control.control(excess, self.schedule.ease_in, self.window.opening)
+        return self._control.control(excess, float(self.ease.min(initial=1)), self.window.opening)
 
     def entropy_weight(self) -> float:
-        """The bonus is part of the reward, and shrinks with its share. Else noise would outweigh the reward."""
-        return self.schedule.entropy / (1 + float(self.multipliers.sum()))
+        """Shrink the bonus with the reward's share, unless the noise is only training's and buys a margin."""
+        return self.schedule.entropy / (
+            1 if self.problem.deterministic else 1 + float(self.multipliers.sum())
+        )

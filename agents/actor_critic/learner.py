@@ -105,6 +105,7 @@ class ActorCriticLearner(Learner):
         "step_ceiling": "_lr_scale",
         "longest": "_longest_episode",
         "eases_in": "_eases_in",
+        "waited": "_waited",
         "seeks_reward": "_seeks_reward",
         "reward_offset": "_reward_offset",
         "window": "window",
@@ -135,6 +136,7 @@ class ActorCriticLearner(Learner):
         self.multipliers = np.zeros(limits)
         self.ease = np.ones(limits)
         self.waits = False
+        self._waited = 0.0
         self._eases_in = True
         self._seeks_reward = True
         self._rewarded = np.zeros(0, dtype=bool)
@@ -173,7 +175,7 @@ class ActorCriticLearner(Learner):
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         with single_threaded_blas() as threads:  # its allowance goes to the two networks
             self._schedule = self._schedule or self.make_schedule(plan)
-            self.window.centre_on(self.multipliers, progress, self.schedule.ease_in)
+            self.window.centre_on(self.multipliers, progress, self._eased(progress))
             rollout, recorder, offsets = self._collect(plan)
             kl = self._train(rollout, recorder, offsets, plan, progress, threads)
         if not np.isfinite(self.actor.network.parameters).all():
@@ -220,7 +222,9 @@ class ActorCriticLearner(Learner):
             estimate = self._costs.estimate_from_steps(before, paid)
         self.excess = self._costs.excess(plan, progress, estimate)
         self.waits = self._waits_for_reward(rollout, progress)
-        self.ease[:] = 0 if self.waits else eased(progress, self.schedule.ease_in)
+        if self.waits:
+            self._waited = progress
+        self.ease[:] = self._eased(progress)
         multipliers = self.update_multipliers(self.excess)
         self.multipliers = np.asarray(multipliers, dtype=float).reshape(len(self.ease))
         if self.window.size:
@@ -285,8 +289,11 @@ class ActorCriticLearner(Learner):
             recorder.record(spaces.map_leaves(itemgetter(time), rollout.observations), offsets[time])
         return rollout, recorder, offsets[:-1]
 
+    def _eased(self, progress: float) -> float:
+        return eased(progress - self._waited, self.schedule.ease_in)
+
     def _waits_for_reward(self, rollout: RolloutBuffer, progress: float) -> bool:
-        """Return whether the limits are to wait, for at most half of ``ease_in``, until a reward is found.
+        """Return whether the limits are to wait, for at most ``ease_in``, until a reward is found.
 
         Before that, a limit only teaches the agent to do nothing.
         """
@@ -297,7 +304,8 @@ class ActorCriticLearner(Learner):
         if not len(self._rewarded):
             return False
         self._seeks_reward &= bool(self._rewarded.mean() < share)
-        return self._seeks_reward and progress < self.schedule.ease_in / 2
+        ease_in = self.schedule.ease_in
+        return self._seeks_reward and progress < min(ease_in, 1 - ease_in)
 
     def _critic_inputs(self, rollout: RolloutBuffer, totals: np.ndarray) -> np.ndarray:
         """Return what the critic reads besides the actor's inputs, (T + 1, N, 3 + 2 * limits)."""
@@ -412,6 +420,7 @@ class ActorCriticLearner(Learner):
     def begin(self, plan: Plan) -> None:
         self._schedule = self.make_schedule(plan)
         self._lr_scale = 1.0
+        self._waited = 0.0
         self._collector.forget()
 
     def end(self) -> None:

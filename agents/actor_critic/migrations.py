@@ -29,6 +29,7 @@ def migrate(stored: Stored, version: int) -> None:
             "costs": new_tracker(len(learner["multipliers"])),
             "collector": {"place": None},
             "eases_in": not ease_in["over"].all(),
+            "waited": 0.0,
             "seeks_reward": not ease_in["rewarded"],
             "rewarded": np.zeros(0, dtype=bool),
             "some_features": np.zeros((1, len(learner["actor"]["normalizer"]["shift"])), dtype=np.float32),

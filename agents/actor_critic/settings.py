@@ -104,7 +104,7 @@ class ActorCriticSettings(OnPolicySettings):
 
     Attributes:
         ease_in: The share of an agent's first run over which the limits are eased in, so that it learns the
-            task first and pays more cost meanwhile. With 0 they apply from the start. None is 0.7, or 0 with
+            task first and pays more cost meanwhile. With 0 they apply from the start. None is 0.4, or 0 with
             a controller.
         final_std: A bound on a continuous action's deviation falls from ``initial_std`` to this. None is
             0.25. With ``deterministic=True`` it is 0.07, so that the multiplier comes to answer to the

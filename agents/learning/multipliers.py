@@ -10,9 +10,6 @@ from agents.learning.costs import Excess
 
 LOG_RANGE = (-4.0, 4.0)
 """Of a controlled multiplier. At either end, the cost or the reward has next to no say."""
-_CEILINGS = (0.0, 2.0, LOG_RANGE[1])
-"""The range's top at the start, once limits are eased in, and at the end. A policy that is still noisy, or
-has not learned the task, breaks a limit at any price. Under a huge one it would give the task up."""
 FIRST = 0.5
 _PROPORTIONAL_GAIN = 1.5
 _INTEGRAL_GAIN = 12.0
@@ -81,18 +78,21 @@ class Multipliers(Stateful):
         self._gain = _PROPORTIONAL_GAIN
         self._pid.integral[:] = math.log(FIRST)
 
-    def control(self, excess: Excess, ease_in: float = 0.0, damping: float = 1.0) -> np.ndarray:
+    def control(self, excess: Excess, eased: float = 1.0, damping: float = 1.0) -> np.ndarray:
         """Move the multipliers so that each cost comes to its target, and return them.
 
+        A ceiling rises from 1 to the top of the range. A policy that is still noisy, or has not learned the
+        task, breaks a limit at any price, and under a huge one it would give the task up.
+
         Args:
-            ease_in: The share of the run over which the limits are eased in.
+            eased: How far easing in has come, from 0 to 1. It makes half of that rise.
             damping: The share of the proportional gain to use. The integral takes over what it gives up.
         """
         gain = damping * _PROPORTIONAL_GAIN
         self._pid.integral = self._pid.integral + (self._gain - gain) * self._pid.smoothed
         self._pid.kp = self._gain = gain
         self._pid.ki = min(_INTEGRAL_GAIN * excess.share, gain / 3)  # a longer step would set off swings
-        ceiling = np.interp(excess.progress, (0, ease_in, 1), _CEILINGS)
+        ceiling = LOG_RANGE[1] * (eased + excess.progress**2) / 2
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
         self._pid.integral = np.minimum(self._pid.integral, ceiling)
         return self.values

@@ -17,7 +17,7 @@ from agents.learning.settings import Settings
 
 WIDTH = 0.7
 """The default reach on either side of the centre: a factor of two. Episodes within it steer the centre."""
-EASE_IN = 0.7
+EASE_IN = 0.4
 """The default share of a first run over which limits are eased in."""
 _BOLD_SHARE = 0.3
 """At first so many episodes draw from far below the window. They learn the task, whatever it costs."""
@@ -79,10 +79,10 @@ class Window(Stateful):
         self._rng = rng
         self.centre_on(np.ones(limits))
 
-    def centre_on(self, multipliers: np.ndarray, progress: float = 0.0, ease_in: float = 0.0) -> None:
+    def centre_on(self, multipliers: np.ndarray, progress: float = 0.0, eased: float = 1.0) -> None:
         """Move the centre, before a rollout. While limits ease in, some draws lie far below the window."""
         self._multipliers = multipliers
-        self._bold_share = _BOLD_SHARE * (1 - eased(progress, ease_in))
+        self._bold_share = _BOLD_SHARE * (1 - eased)
         self.opening = float(np.interp(progress, *_NARROWS)) if self.size else 1.0
         self.played: list[np.ndarray] = []
 

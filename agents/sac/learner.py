@@ -24,7 +24,7 @@ from agents.learning.costs import CostTracker
 from agents.learning.learner import Learner, Plan
 from agents.learning.multipliers import Multipliers
 from agents.learning.nn import single_threaded_blas
-from agents.learning.window import Window
+from agents.learning.window import Window, eased
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
@@ -128,8 +128,9 @@ class SACLearner(Learner):
 
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         self._schedule = schedule = self._scheduled(plan)
+        ease = eased(progress, schedule.ease_in)
         with single_threaded_blas():
-            self.window.centre_on(self.multipliers, progress, schedule.ease_in)
+            self.window.centre_on(self.multipliers, progress, ease)
             rollout, offsets = self._collect(plan, schedule, progress)
             costs, totals = self._tracker.observe(rollout, self.window.steers(offsets))
             update_scaling = schedule.maturity(progress) < _NORMALIZE_UNTIL
@@ -143,8 +144,8 @@ class SACLearner(Learner):
             if self.settings.multiplier_lr is not None:
                 self.multipliers = self._control.ascend(excess, self.settings.multiplier_lr * updates)
             else:
-                self.multipliers = self._control.control(excess, schedule.ease_in, self.window.opening)
-            self.window.centre_on(self.multipliers, progress, schedule.ease_in)
+                self.multipliers = self._control.control(excess, ease, self.window.opening)
+            self.window.centre_on(self.multipliers, progress, ease)
             if updates:
                 self.train(updates, progress)
 

@@ -81,7 +81,7 @@ class SACSettings(MultiplierSettings):
         final_noise: With ``deterministic=True``, the share of the policy's noise with which training plays
             towards its end.
         ease_in: The share of an agent's first run over which some episodes play under far lower multipliers,
-            so that the task is learned. 0 keeps the limits from the start. None takes 0.7, or 0 with a
+            so that the task is learned. 0 keeps the limits from the start. None takes 0.4, or 0 with a
             controller.
     """
 

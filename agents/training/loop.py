@@ -115,7 +115,7 @@ class Training:
             error = split.too_small(None)
             state.counter.timesteps -= len(state.trial_costs)
             raise error
-        state.counter.cost += sum(state.trial_costs)
+        state.counter.cost += float(sum(state.trial_costs))
 
     def run(self, reporter: Reporter) -> Candidate:
         """Train until the budget's share for that is spent, and return what selection chooses."""

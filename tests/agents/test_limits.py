@@ -132,13 +132,13 @@ def test_a_reward_that_never_comes_suspends_the_limit_for_no_longer_than_ease_in
 
     agent = PPOLagrangian(unpaid, cost_limit=0.1, ease_in=0.05, batch_steps=40, seed=0, **SMALL).learn(4000)
     multipliers = column(agent, "multiplier")
-    assert multipliers[0] == multipliers[1] < 0.02 < multipliers[5] < multipliers[10]
+    assert multipliers[0] == multipliers[3] == 0 < multipliers[6] < multipliers[10]
 
 
 @pytest.mark.parametrize("kind", [PPOLagrangian, SACLagrangian])
 def test_limits_are_eased_in_only_once(kind):
     agent = kind(late, cost_limit=1, deterministic=True, seed=0, **SMALL)
-    assert [agent.learn(600).hyperparameters["ease_in"] for _ in range(2)] == [0.7, 0]
+    assert [agent.learn(600).hyperparameters["ease_in"] for _ in range(2)] == [0.4, 0]
 
 
 @pytest.mark.slow

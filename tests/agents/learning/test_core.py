@@ -76,7 +76,7 @@ def test_bold_draws_reach_far_below_the_window_and_end_with_easing_in():
     window = Window(2, 0.7, np.random.default_rng(0))
     shares = []
     for eased in (0, 1):
-        window.centre_on(np.array([20.0, 0.1]), progress=eased / 2, ease_in=0.5)
+        window.centre_on(np.array([20.0, 0.1]), eased=eased)
         offsets = window.draw(4000)
         shares.append(1 - window.steers(offsets).mean())
         assert 20 * np.exp(offsets.min()) < (0.03 if eased == 0 else 10)
