@@ -156,7 +156,7 @@ def _source(code: CodeType) -> Any:
     return _syntax(nodes[0]) if nodes else _bytecode(code)
 
 
-def _constant(value: Any, containers: type | Any = tuple) -> Any:
+def _constant(value: Any, containers: Any = tuple) -> Any:
     """Return a constant in a form that is the same on any machine, or None for anything else."""
     if isinstance(value, enum.Enum):
         return value.name
@@ -168,7 +168,8 @@ def _constant(value: Any, containers: type | Any = tuple) -> Any:
         return None if os.path.isabs(value) else value  # noqa: PTH117 - where a project lies is no part of it
     if not isinstance(value, containers):
         return None
-    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    held: Any = value
+    parts = held.items() if isinstance(value, dict) else enumerate(held)
     return [(_constant(key), _constant(part, containers)) for key, part in parts]
 
 

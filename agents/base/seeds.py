@@ -36,6 +36,11 @@ def narrowed(seed: int) -> int:
     return seed if seed < 2 * _HALF else seed % _HALF
 
 
+def seed_entropy(seed: int, sequential: bool) -> list[int]:
+    """Return what decides a test's seeds. Each kind of test has a stream apart from ``default_rng(seed)``."""
+    return [seed, 2 if sequential else 1]
+
+
 def evaluation_seeds(entropy: list[int], episodes: int, wide: bool) -> np.ndarray:
     """Return the first ``episodes`` seeds of the endless sequence that ``entropy`` decides."""
     rng = np.random.default_rng(entropy)

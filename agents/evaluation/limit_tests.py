@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.evaluation import bounds
 from agents.evaluation.bounds import Range
-from agents.evaluation.result import ConstraintResult
+from agents.evaluation.constraint_result import ConstraintResult
 from agents.evaluation.sequences import ConfidenceSequence
 from agents.rollouts import constraints as constraint_kinds
 from agents.rollouts.constraints import AnyConstraint, Chance

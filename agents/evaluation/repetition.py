@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agents.base.seeds import evaluation_seeds
+from agents.base.seeds import evaluation_seeds, seed_entropy
 from agents.evaluation.external import EvaluatedPolicy
 from agents.evaluation.replay import BatchPlayer, make_player
-from agents.evaluation.result import Evaluation, seed_entropy
+from agents.evaluation.result import Evaluation
 from agents.evaluation.sample import Sample, first_unlike
 from agents.rollouts.sampler import Sampler
 

@@ -203,8 +203,8 @@ def _signals(
         if len(shown) < len(series[0]):
             which = "" if named else ": those that differ most from the usual episode"
             notes.append(f"Of the {len(series[0]):,} numbers in the {kind}, {len(shown)} are shown{which}.")
-        for found, each in zip(signals, series, strict=True):
-            found |= {f"{labels[key]}\n{key}" if key in labels else key: each[key] for key in shown}
+        for found, own in zip(signals, series, strict=True):
+            found |= {f"{labels[key]}\n{key}" if key in labels else key: own[key] for key in shown}
     if unknown:
         raise ValueError(f"No signal is called {min(unknown)!r}. They have names such as {shown[0]!r}.")
     return signals, paid, notes

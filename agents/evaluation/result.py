@@ -1,41 +1,34 @@
 """What an evaluation found."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from agents.base import checks
-from agents.base.files import CERTIFICATE, CERTIFICATE_FORMAT, PathLike, write_json
+from agents.base.files import CERTIFICATE, PathLike, write_json
 from agents.base.page import percent
-from agents.base.seeds import evaluation_seeds
 from agents.evaluation import strata
+from agents.evaluation.certificate_file import (
+    ARRAYS,
+    DERIVED,
+    HEAD,
+    damage_reported,
+    fields_of,
+    read_certificate,
+    with_episodes,
+)
+from agents.evaluation.constraint_result import ConstraintResult
 from agents.evaluation.playback import JudgedEpisode, episode_of, playback, ranking
 from agents.simulators.cases import Scenarios, record_of, scenario_of
 from agents.simulators.envs import EnvLike
 
-FORMAT_VERSION = 3
-_HEAD = {"format": CERTIFICATE_FORMAT, "format_version": FORMAT_VERSION}
-_DERIVED = (
-    "distinct_episodes",
-    "records",
-    "worst_scenario",
-    "cost_bound_apart",
-    "within_limit",
-    "outcome",
-    "episodes_needed",
-    "verdict",
-)
-_ARRAYS = ("episode_seeds", "episode_lengths", "episode_rewards", "episode_costs", "episode_digests")
 _OF_A_SCENARIO = ("outcome", "episodes", "reward", "reward_interval", "cost", "constraints")
 _MOST_PRINTED = 10
 _SAMPLES = (
-    *_ARRAYS,
+    *ARRAYS,
     "episode_values",
     "provenance",
     "recorded",
@@ -43,67 +36,6 @@ _SAMPLES = (
     "given_scenarios",
     "given_records",
 )
-
-
-def seed_entropy(seed: int, sequential: bool) -> list[int]:
-    """Return what decides a test's seeds. Each kind of test has a stream apart from ``default_rng(seed)``."""
-    return [seed, 2 if sequential else 1]
-
-
-@dataclass(frozen=True)
-class ConstraintResult:
-    """One constraint on fresh episodes.
-
-    Attributes:
-        kind: ``"mean"``, ``"chance"`` or ``"cvar"``.
-        estimate: That statistic in the sample.
-        upper_bound: The true statistic is at most this. Each limit's bound holds by itself.
-        method: ``"binomial"``, ``"betting"``, ``"constant"`` or ``"confidence sequence"``, which hold at any
-            sample size, or ``"approximate"`` where the range of the value is unknown.
-        share_over_limit: The share of episodes whose own value is over the limit (for a chance, over its
-            threshold).
-        lower_bound: If the limit is shown to be broken, the true statistic is above this. Otherwise None.
-        episodes_needed: If it is shown neither way, about how many episodes in all would do so.
-        least_episodes: The fewest episodes with which any sample could certify it; None if none could.
-        withheld: Whether a doubt about the episodes voids the bounds.
-    """
-
-    kind: str
-    limit: float
-    estimate: float
-    upper_bound: float
-    method: str
-    share_over_limit: float
-    lower_bound: float | None = None
-    episodes_needed: int | None = None
-    least_episodes: int | None = None
-    withheld: bool = False
-
-    @property
-    def approximate(self) -> bool:
-        return self.method == "approximate"
-
-    @property
-    def certified(self) -> bool:
-        return not (self.approximate or self.withheld) and self.upper_bound <= self.limit
-
-    def __bool__(self) -> bool:
-        return self.certified
-
-    @property
-    def violated(self) -> bool:
-        return self.lower_bound is not None and not self.withheld
-
-    @property
-    def severity(self) -> tuple[bool, bool, float, float]:
-        """What orders results from the best to the worst."""
-        scale = abs(self.limit) or 1
-        is_open = self.approximate or self.upper_bound > self.limit
-        return (
-            self.lower_bound is not None,
-            is_open,
-            *((x - self.limit) / scale for x in (self.estimate, self.upper_bound)),
-        )  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
@@ -205,7 +137,7 @@ class Evaluation:
         return {name: self._part(groups[name], results) for name, results in self.scenario_results.items()}
 
     def _part(self, episodes: np.ndarray, results: dict[str, ConstraintResult]) -> Self:
-        found: dict[str, Any] = {name: getattr(self, name)[episodes] for name in _ARRAYS}
+        found: dict[str, Any] = {name: getattr(self, name)[episodes] for name in ARRAYS}
         found["episode_values"] = values = {name: row[episodes] for name, row in self.episode_values.items()}
         for name in ("reward", "cost"):
             figures = strata.mean_and_interval(
@@ -323,17 +255,17 @@ class Evaluation:
             name: {key: value for key, value in each.to_dict().items() if key in _OF_A_SCENARIO}
             for name, each in self.scenarios.items()
         }
-        return summary | {name: getattr(self, name) for name in _DERIVED}
+        return summary | {name: getattr(self, name) for name in DERIVED}
 
     def to_fields(self) -> dict[str, Any]:
         """Return the result as arrays and JSON values, for a saved agent."""
         return asdict(replace(self, given_scenarios=None, given_records=None))
 
     def save(self, path: PathLike) -> None:
-        """Write a JSON file that ``agents.verify`` can check. ``docs/verdict.md`` describes it."""
-        sample: dict[str, Any] = {name: getattr(self, name).tolist() for name in _ARRAYS}
+        """Write a JSON file that ``agents.verify`` can check. ``docs/formats.md`` describes it."""
+        sample: dict[str, Any] = {name: getattr(self, name).tolist() for name in ARRAYS}
         sample["episode_values"] = {name: values.tolist() for name, values in self.episode_values.items()}
-        write_json(path, {**_HEAD, **self.to_dict(), **self.provenance, **sample}, CERTIFICATE)
+        write_json(path, {**HEAD, **self.to_dict(), **self.provenance, **sample}, CERTIFICATE)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -344,42 +276,14 @@ class Evaluation:
 
     @classmethod
     def from_file(cls, stored: dict[str, Any]) -> Self:
-        """Return the result that the content of a file stands for. JSON has null for NaN and infinity."""
-        names = {each.name for each in fields(cls)}
-        found: dict[str, Any] = {"caveats": []} | {name: stored[name] for name in names & stored.keys()}
-        found["provenance"] = {
-            key: stored[key] for key in stored.keys() - names - {*_DERIVED, *_HEAD, "scenarios"}
-        }
-        found["provenance"]["policy"] = {"hash_format": stored["format_version"], **stored["policy"]}
-        for name in ("reward", "cost", "cost_upper_bound"):
-            found[name] = float(np.array(stored[name], dtype=float))
-        for name in ("reward_interval", "cost_interval"):
-            found[name] = [-np.inf, np.inf] if None in stored[name] else stored[name]
-        found["constraints"] = {
-            name: _constraint_fields(each) for name, each in stored["constraints"].items()
-        }
-        found["scenario_results"] = {
-            scenario: {name: _constraint_fields(each) for name, each in summary["constraints"].items()}
-            for scenario, summary in stored.get("scenarios", {}).items()
-        }
-        episodes = checks.count("episodes", stored["episodes"])
-
-        def column(values: object, dtype: type = float) -> np.ndarray:
-            return np.array(values, dtype=dtype).reshape(episodes)
-
-        found["episode_values"] = {name: column(each) for name, each in stored["episode_values"].items()}
-        if stored["format_version"] < 3:
-            found |= dict.fromkeys(["episode_rewards", "episode_costs"], np.full(episodes, np.nan))
-        else:
-            for name in _ARRAYS:
-                found[name] = column(stored[name], float if name.endswith(("rewards", "costs")) else np.int64)
-        return cls.from_fields(found)
+        """Return the result that the content of a file stands for."""
+        return cls.from_fields(fields_of(stored, {each.name for each in fields(cls)}))
 
     @classmethod
     def from_fields(cls, stored: dict[str, Any]) -> Self:
         """Invert :meth:`to_fields`, after a round trip through a saved agent of any format."""
         if "episode_seeds" not in stored:
-            stored = _with_episodes(stored)
+            stored = with_episodes(stored)
         results = _results(stored["constraints"])
         by_scenario = {name: _results(each) for name, each in stored.get("scenario_results", {}).items()}
         tuples = {
@@ -455,46 +359,5 @@ class Evaluation:
             write_report(self, path, player, policy, labels or {})
 
 
-def read_certificate(path: PathLike) -> dict[str, Any]:
-    """Return the content of a certificate's file, of any format up to today's."""
-    try:
-        stored = json.loads(Path(path).read_bytes())
-        is_ours, version = stored["format"] == CERTIFICATE_FORMAT, int(stored["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged or is not a certificate ({error!r}).") from error
-    if not is_ours:
-        raise ValueError(f"{path} is a {stored['format']}, not a certificate.")
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{path} is from a newer release (format {version}). Upgrade safe-envs.")
-    return stored
-
-
-@contextmanager
-def damage_reported(path: PathLike) -> Iterator[None]:
-    """Report an error in decoding a certificate's content as damage to its file."""
-    try:
-        yield
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
-
-
 def _results(stored: dict[str, Any]) -> dict[str, ConstraintResult]:
     return {name: ConstraintResult(**result) for name, result in stored.items()}
-
-
-def _constraint_fields(stored: dict[str, Any]) -> dict[str, Any]:
-    bound = np.inf if stored["upper_bound"] is None else stored["upper_bound"]
-    return {key: value for key, value in stored.items() if key != "certified"} | {"upper_bound": bound}
-
-
-def _with_episodes(stored: dict[str, Any]) -> dict[str, Any]:
-    """Complete the fields of a result from before format 3, which divided its level among its limits."""
-    provenance, episodes = stored["provenance"], stored["episodes"]
-    entropy = seed_entropy(stored["seed"], provenance["sequential"])
-    policy = {"hash_format": 2, **provenance["policy"]}
-    return stored | {
-        "episode_seeds": evaluation_seeds(entropy, episodes, wide=True),
-        "episode_lengths": np.zeros(episodes, dtype=np.int64),
-        "episode_digests": np.zeros(episodes, dtype=np.int64),
-        "provenance": {"discounts": {}, **provenance, "policy": policy, "divided_level": True},
-    }

@@ -4,6 +4,8 @@ Its episodes are functions of their seeds, so no replay differs. But plain reset
 makes, then give episodes that lie outside the range of all seeded ones.
 """
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import flatten
@@ -64,7 +66,7 @@ def starts_differ(simulator: Simulator, wide_seeds: bool) -> bool:
     space = simulator.observation_space
     if not space.is_np_flattenable:
         return False
-    starts = []
+    starts: list[Any] = []
     with isolated(simulator):
         for seed in [*evaluation_seeds([0, 4], _STARTS, wide_seeds).tolist(), *[None] * _STARTS]:
             if seed is not None:

@@ -14,38 +14,32 @@ because of four things:
 """
 
 import datetime
-import importlib.metadata
-import math
-import platform
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
 import safe_envs
-from agents.base.page import percent
-from agents.base.seeds import evaluation_seeds
+from agents.base.seeds import evaluation_seeds, seed_entropy
 from agents.evaluation import bounds, strata
 from agents.evaluation.bounds import Range
+from agents.evaluation.caveats import loosened_limits, problem_caveats, sample_caveats
+from agents.evaluation.certificate_file import FORMAT_VERSION, versions
+from agents.evaluation.constraint_result import ConstraintResult
 from agents.evaluation.external import EvaluatedPolicy, ObjectiveEstimator
 from agents.evaluation.limit_tests import confidence_sequence, error_levels, is_over, judge_scenarios
 from agents.evaluation.ranges import check_inside, cost_ranges, range_of
 from agents.evaluation.repetition import sample_of
 from agents.evaluation.replay import PlainPlayer, make_player
-from agents.evaluation.result import FORMAT_VERSION, ConstraintResult, Evaluation, seed_entropy
+from agents.evaluation.result import Evaluation
 from agents.evaluation.sample import Sample
 from agents.evaluation.sequences import ConfidenceSequence, flawless_episodes
 from agents.policies.controllers import Controller
 from agents.rollouts import constraints as constraint_kinds
-from agents.rollouts.constraints import Chance, Mean
-from agents.rollouts.problem import CMDP, limits_by_name
+from agents.rollouts.constraints import Mean
 from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.simulators.cases import record_of
-from agents.simulators.simulator import updating_normalizers
 
 MAX_EPISODES = 10_000_000
 _PLAIN_LOOK = (16, 8)
@@ -54,11 +48,6 @@ _BATCH_LOOK = (64, 4)
 the sample so far. The plain loop looks more often, since its episodes cost more than a look."""
 _RECORDED = 3
 """The episodes that a result keeps whole, on which an agent's file records its controller."""
-_DISTINCT = 0.9
-"""The verdict counts the distinct episodes if their share is below this."""
-_PACKAGES = {"agents": "safe-envs", "stable_baselines3": "stable-baselines3"} | {
-    name: name for name in ("gymnasium", "numpy", "scipy", "numba", "torch", "onnxruntime", "mujoco")
-}
 
 
 def lost_cost(sampler: Sampler, capped: int, underpaid: bool = False) -> list[str]:
@@ -77,23 +66,6 @@ def lost_cost(sampler: Sampler, capped: int, underpaid: bool = False) -> list[st
             "set a time limit or a larger episode_cap"
         )
     return doubts
-
-
-def loosened_limits(limits: Mapping[str, float], problem: CMDP) -> dict[str, float]:
-    """Return those plain limits, by name, that no constraint of the problem keeps as strictly."""
-    means = [each for each in problem.constraints.values() if isinstance(each, Mean)]
-    return {
-        name: limit
-        for name, limit in limits.items()
-        if not any(mean.of == name and mean.limit <= limit for mean in means)
-    }
-
-
-@cache
-def _version(package: str) -> str | None:
-    with suppress(importlib.metadata.PackageNotFoundError):
-        return importlib.metadata.version(package)
-    return None
 
 
 class SequentialTest:
@@ -149,7 +121,6 @@ class SequentialTest:
         of_costs = cost_ranges(problem, declared, cost_range)
         self._cost_range = of_costs.get("cost") if "cost" in problem.cost_keys else None
         self._ranges = {name: range_of(each, of_costs) for name, each in problem.constraints.items()}
-        self._declared_ranges = cost_ranges(problem, declared, None)
         self._divided_level = divided_level
         self._limits = {name: (each, self._ranges[name]) for name, each in problem.constraints.items()}
         self._cases = cases = sampler.factory.cases
@@ -374,9 +345,12 @@ class SequentialTest:
             is_any_over |= is_over(constraint, values[name])
         cost_bound = self._cost_bound(costs, results)
         methods = [result.method for result in results.values()] or [cost_bound.method]
-        replaced = loosened_limits(
-            limits_by_name(safe_envs.get_cost_limit(self._sampler.factory.env)), problem
-        )
+        env = self._sampler.factory.env
+        caveats = [
+            *self._caveats,
+            *sample_caveats(sample, self._cases, self.mean_length),
+            *problem_caveats(problem, env, self._ranges, self._independent),
+        ]
         has_controller = isinstance(self._evaluated.policy.user_code, Controller)
         return Evaluation(
             reward=reward,
@@ -406,8 +380,8 @@ class SequentialTest:
             given_scenarios=self._cases.scenarios,
             given_records=self._cases.records,
             doubts=tuple(doubts),
-            replaced=replaced,
-            caveats=tuple(self._all_caveats(replaced)),
+            replaced=loosened_limits(problem, env),
+            caveats=tuple(caveats),
             utility=self._utility_value(),
             episode_values=values,
             provenance=self._provenance(),
@@ -434,55 +408,10 @@ class SequentialTest:
         )
         return bounds.Bound(max(sequence.upper_bound() for sequence in sequences), "confidence sequence")
 
-    def _sample_caveats(self) -> list[str]:
-        sample, caveats = self.sample, []
-        if clipped := int(sample.clipped.sum()):
-            share = percent(min(clipped / (self.mean_length * sample.size), 1))
-            caveats.append(
-                f"{share} of the actions were clipped to their space, so deployed code must clip too"
-            )
-        if self._cases.size:
-            records = np.unique(record_of(sample.seeds, self._cases.count))
-            distinct = self._cases.distinct(records)
-            repeats = f", only {distinct:,} of them distinct," if distinct < _DISTINCT * len(records) else ""
-            caveats.append(
-                f"it rests on {len(records):,} records{repeats} and assumes that they are independent draws "
-                "from the cases to come"
-            )
-        elif sample.digests.all() and (distinct := len(np.unique(sample.digests))) < _DISTINCT * sample.size:
-            caveats.append(
-                f"only {distinct:,} of the {sample.size:,} episodes were distinct, so it says nothing of "
-                "cases that the simulator lacks; if it replays logged data, pass that as records="
-            )
-        return caveats
-
-    def _all_caveats(self, replaced: Mapping[str, float]) -> list[str]:
-        problem = self._problem
-        caveats = [*self._caveats, *self._sample_caveats()]
-        for name, constraint in problem.constraints.items():
-            if name in problem.cost_names and constraint.of == "cost":
-                caveats.append(f"the limit named {name} is on the plain cost, not on cost_{name}")
-            if (discount := problem.discount(name)) < 1:
-                caveats.append(f"{name} is discounted by {discount:g} a step")
-            declared = self._declared_ranges.get(str(constraint.of), (math.inf, -math.inf))
-            assumed = self._ranges[name]
-            if assumed is not None and assumed[1] < declared[1] and not isinstance(constraint, Chance):
-                caveats.append(
-                    f"{name} is assumed to stay below {assumed[1]:g}, not the declared {declared[1]:g}"
-                )
-        if self._independent:
-            caveats.append("the episodes are independent on the user's word (independent=True)")
-        frozen = {type(wrapper).__name__ for wrapper in updating_normalizers(self._sampler.factory.env)}
-        caveats += [f"the statistics of {name} were frozen" for name in sorted(frozen)]
-        return caveats + [
-            f"the environment's limit of {x:g} on {name} was replaced" for name, x in replaced.items()
-        ]
-
     def _provenance(self) -> dict[str, Any]:
         size = self.episodes
         ends = [] if isinstance(self.player, PlainPlayer) else {end for end in self._batches if end < size}
         problem = self._problem
-        versions = {name: _version(name) for module, name in _PACKAGES.items() if module in sys.modules}
         return {
             "policy": {**self._identity, "action_masks": problem.action_masks, "hash_format": FORMAT_VERSION},
             "env": self._sampler.factory.recipe(),
@@ -502,6 +431,6 @@ class SequentialTest:
             "terms_changed": self._caveats,
             "cost_lost": bool(self._lost_cost()),
             "reward_deviation": float(self.sample.rewards.std()),
-            "versions": {"python": platform.python_version(), **versions},
+            "versions": versions(),
             "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         }

@@ -11,13 +11,14 @@ import numpy as np
 from agents.base import checks
 from agents.base.files import PathLike
 from agents.evaluation import strata
+from agents.evaluation.certificate_file import damage_reported, read_certificate
 from agents.evaluation.external import evaluated_policy
 from agents.evaluation.judge import Request, Show
 from agents.evaluation.limit_tests import error_levels, judge_scenarios
 from agents.evaluation.old_hashes import old_identity
 from agents.evaluation.playback import cases_of
 from agents.evaluation.repetition import difference_from, sample_of
-from agents.evaluation.result import Evaluation, damage_reported, read_certificate
+from agents.evaluation.result import Evaluation
 from agents.evaluation.sequential_test import SequentialTest
 from agents.policies.controllers import ControllerPolicy
 from agents.rollouts import constraints as constraint_kinds

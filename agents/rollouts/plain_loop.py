@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import repeat
 from operator import getitem
 from typing import Any, Protocol
 
@@ -220,7 +221,7 @@ def actions_on(policy: Policy, episode: Episode) -> list[Any]:
     with preserved_globals(policy.action_space):
         seed_globals(episode.seed, policy.action_space)
         state = policy.start_episode()
-        masks = episode.masks or [None] * len(episode)
+        masks = episode.masks or repeat(None, len(episode))
         return [
             _copy(policy.act(copy.deepcopy(observation), state, None, mask))
             for observation, mask in zip(episode.observations, masks, strict=False)

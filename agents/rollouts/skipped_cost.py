@@ -37,9 +37,9 @@ class WatchedStep:
         self.lost_cost = False
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        self._beneath.paid = paid = []
+        self._beneath.paid = []
         result = self._step(*arguments, **options)
-        if len(paid) > 1:
+        if len(paid := self._beneath.paid) > 1:
             *earlier, last = [[float(np.sum(cost)) for cost in step] for step in paid]
             reported = [float(np.sum(result[-1].get(key, np.nan))) for key in self._beneath.cost_keys]
             self.lost_cost |= bool(((np.sum(earlier, axis=0) > 0) & np.equal(reported, last)).any())
