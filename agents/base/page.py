@@ -18,7 +18,8 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-
 th, td { padding: .35rem .7rem; text-align: left; vertical-align: top; border-bottom: 1px solid #e6e9ee }
 .numbers { width: 100%; white-space: nowrap }
 .numbers :is(th, td) + :is(th, td) { text-align: right }
-.numbers td:first-child { font-weight: 600 } tr.flagged { background: #fff4e5 }
+.numbers td:first-child { font-weight: 600; white-space: normal; min-width: 11rem }
+tr.flagged { background: #fff4e5 }
 .plots, .films { display: grid; gap: 1rem; margin-top: 1.25rem }
 .plots { grid-template-columns: repeat(auto-fit, minmax(min(20rem, 100%), 1fr)) }
 .films { grid-template-columns: repeat(auto-fill, minmax(min(14rem, 100%), 1fr)) }

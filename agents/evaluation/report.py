@@ -101,7 +101,12 @@ def _verdict(result: Any) -> list[str]:
 def _limits(result: Any) -> list[str]:
     limits, found = result.provenance["limits"], result.constraints
     rows = [[_rule(name, limits[name]), *_limit_cells(each)] for name, each in found.items()]
-    columns = ["Limit", "In this sample", "The true figure is", "Outcome"]
+    columns = [
+        "Limit",
+        "In the worst scenario" if result.scenarios else "In this sample",
+        "The true figure is",
+        "Outcome",
+    ]
     parts = [page.table(columns, rows, [not each.certified for each in found.values()])] if rows else []
     low, high = result.reward_interval
     parts.append(
@@ -116,7 +121,12 @@ def _limits(result: Any) -> list[str]:
             parts.append(page.element("p", f"{name}: every episode had a {what} of {values[0]:.4g}."))
         else:
             picture = report_plots.histogram(f"{what} of an episode", values, limits[name])
-            pictures.append((picture, f"{name}: all {result.episodes:,} episodes."))
+            caption = (
+                f"{name}: all {result.episodes:,} episodes{', of all scenarios' * bool(result.scenarios)}."
+            )
+            if limits[name]["kind"] != "chance":
+                caption += " A limit on an average allows single episodes above it."
+            pictures.append((picture, caption))
     return [*parts, page.gallery("plots", pictures)]
 
 
@@ -124,11 +134,10 @@ def _scenarios(result: Any) -> list[str]:
     scenarios = result.scenarios
     if not (scenarios and result.constraints):
         return []
-    parts = [
-        page.element(
-            "p", "Every limit must hold in each scenario. The limits above show the worst one's figures."
-        )
-    ]
+    text = "Every limit must hold in each scenario."
+    if result.outcome == "violated" and result.provenance["sequential"]:
+        text += " The test stopped at the first violation, so others may have too few episodes to be decided."
+    parts = [page.element("p", text)]
     for name, limit in result.provenance["limits"].items():
         found = {scenario: each.constraints[name] for scenario, each in scenarios.items()}
         order = sorted(found, key=lambda scenario: -found[scenario].estimate)
@@ -147,7 +156,7 @@ def _scenarios(result: Any) -> list[str]:
             page.gallery(
                 "wide", [(report_plots.scenario_chart(name, found), "The worst scenario is at the top.")]
             ),
-            page.table(columns, rows, [not found[each].certified for each in order]),
+            page.table(columns, rows, [found[each].estimate > found[each].limit for each in order]),
         ]
     return parts
 
