@@ -1,6 +1,7 @@
 """Install the project as a stranger would, in a clean environment outside the checkout, and use it.
 
-By default: a built wheel with no extras, then tests on the oldest Gymnasium and ONNX runtime admitted.
+By default: a built wheel with no extras, a short run, and the tasks' quick tests on the oldest Gymnasium
+admitted.
 """
 
 import argparse
@@ -33,7 +34,7 @@ def oldest(package: str) -> str:
     return f"{package}=={version}"
 
 
-def check(scratch: Path, source: str, extras: bool) -> None:
+def check(scratch: Path, source: str, extras: bool, thorough: bool) -> None:
     builder = venv.EnvBuilder(with_pip=True)
     builder.create(scratch / "venv")
     python = Path(builder.ensure_directories(scratch / "venv").env_exe)
@@ -57,19 +58,33 @@ def check(scratch: Path, source: str, extras: bool) -> None:
     install(*PINNED, f"safe-envs[all] @ {url}" if extras else f"safe-envs @ {url}")
     installed = {package["name"] for package in json.loads(run(python, "-m", "pip", "list", "--format=json"))}
     run(python, "-c", MAKE)
-    demo = json.loads(run(python.with_name("safe-envs"), "demo", "--scale", "0.02", "--json"))
-    if ("torch" in installed) != extras or bool(demo["left_out"]) == extras:
-        sys.exit(f"The wrong parts were installed or run: {sorted(installed)}, {demo}")
-    if len(demo["results"]) != 5 or not (scratch / demo["page"]).is_file():
-        sys.exit(f"The demo did not finish its page: {demo}")
-    print(f"Installed from {source}{' with [all]' if extras else ''}: gym.make and the demo run.")
+    command = python.with_name("safe-envs")
+    run(command, "train", "cce", "CostlyFrozenLake-v0", "--timesteps", "5000", "--eval-episodes", "100")
+    if ("torch" in installed) != extras:
+        sys.exit(f"The wrong packages were installed: {sorted(installed)}")
+    print(f"Installed from {source}{' with [all]' if extras else ''}: gym.make and training run.")
+    if thorough:
+        demo = json.loads(run(command, "demo", "--scale", "0.02", "--json"))
+        if bool(demo["left_out"]) == extras or not (scratch / demo["page"]).is_file():
+            sys.exit(f"The demo ran the wrong parts, or did not finish its page: {demo}")
+        print("The demo runs.")
+    if source != "wheel" or extras:
+        return
 
-    if source == "wheel" and not extras:
-        install(*PINNED, "pytest", "pytest-xdist", "hypothesis")
-        install(oldest("gymnasium"))
-        run(python, "-m", "pytest", "--quiet", "--numprocesses", "2", "tests/safe_envs", folder=ROOT)
-        print(f"The environments' tests pass on {oldest('gymnasium')}.")
-        # That runtime was built for NumPy 1.
+    install(*PINNED, "pytest", "pytest-xdist", "hypothesis")
+    install(oldest("gymnasium"))
+    run(
+        python,
+        "-m",
+        "pytest",
+        "--quiet",
+        "-m",
+        "" if thorough else "not slow",
+        "tests/safe_envs",
+        folder=ROOT,
+    )
+    print(f"The environments' tests pass on {oldest('gymnasium')}.")
+    if thorough:  # That runtime was built for NumPy 1.
         install("--upgrade", "gymnasium", *map(oldest, ("onnxruntime", "onnx", "numpy", "numba", "scipy")))
         run(python, "-m", "pytest", "--quiet", "tests/agents/policies/test_export.py", folder=ROOT)
         print(f"The exported files' tests pass on {oldest('onnxruntime')}.")
@@ -79,6 +94,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", choices=("wheel", "git"), default="wheel")
     parser.add_argument("--all", action="store_true", help="install the [all] extra too")
+    parser.add_argument("--thorough", action="store_true", help="run the demo, and the oldest ONNX runtime")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        check(Path(temporary), options.source, options.all)
+        check(Path(temporary), options.source, options.all, options.thorough)

@@ -121,7 +121,6 @@ def test_the_defaults_keep_the_cars_limit_and_drive_it(kind, seed):
 
 @pytest.mark.slow
 def test_it_crosses_the_lava_rather_than_stand_still(seed, monkeypatch):
-    pytest.importorskip("minigrid")
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "scripts")
     import plants
 

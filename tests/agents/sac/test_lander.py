@@ -7,7 +7,6 @@ import pytest
 
 from agents import Chance, SACLagrangian, evaluate
 
-pytest.importorskip("Box2D")
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")]
 plants = runpy.run_path(str(Path(__file__).parents[3] / "scripts" / "plants.py"))
 LIMIT = {"bad": Chance(threshold=0, limit=0.05)}

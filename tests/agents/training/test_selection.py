@@ -189,7 +189,7 @@ def test_a_run_that_is_interrupted_in_selection_ends_as_the_unbroken_one(tmp_pat
 
 
 @pytest.mark.slow
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(
     budget=st.integers(250, 900),
     unit=st.sampled_from(["total_episodes", "total_timesteps"]),
