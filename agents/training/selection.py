@@ -143,6 +143,8 @@ class Selection:
                 self._go_on_with_comparison(opponent)
             elif self._incumbent_needs_attempt():
                 self._open_attempt(standings.incumbent, self._room())
+            elif standings.certifies and standings.winner not in (*standings.results, *standings.attempted):
+                self._open_attempt(standings.winner, self._room())  # However hopeless, it gets its verdict.
             else:
                 return False
         except NotFiniteError:

@@ -528,6 +528,16 @@ def test_training_and_predict_clip_too():
     assert agent.learn(total_episodes=400).history[-1]["reward"] == agent.predict(np.zeros(1))[0][0] == 1
 
 
+def test_a_gain_that_only_an_unclipped_action_would_make_safe_is_violated():
+    class Weak(Throttle):
+        def step(self, action):
+            return np.zeros(1, np.float32), 0.0, True, False, {"cost": float(self.luck() > 0.5 * action[0])}
+
+    agent = CCE(Weak, controller=lambda _, gain=0.1: [gain], parameters={"gain": (0, 6)}, seed=0)
+    with pytest.warns(InfeasibleWarning, match="over the limit"):
+        assert agent.learn(total_episodes=2000, certify=0.95).certificate.outcome == "violated"
+
+
 @pytest.mark.parametrize(
     ("space", "inside", "outside"),
     [
