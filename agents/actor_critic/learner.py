@@ -48,6 +48,8 @@ _SHARPENING = 0.05
 """With ``deterministic=True``, the last weight of an entropy penalty: ``final_std`` for discrete actions."""
 _NORMALIZE_UNTIL = 0.4
 """From this progress on, the scaling of observations is fixed."""
+_LOWEST_SEEN = -1.0
+"""While the limits wait, a multiplier's logarithm would be a large input that drowns the observation."""
 _REWARDED = (0.25, 32)
 """A reward counts as found once this share of so many recent episodes have met it."""
 
@@ -124,7 +126,7 @@ class ActorCriticLearner(Learner):
         critic_hidden = settings.critic_widths(problem.horizon)
         settings.check_sizes(flatdim(problem.observation_space), settings.batch_steps or 64, critic_hidden)
 
-        self.window = Window(limits, window, rng)
+        self.window = Window(limits, window, rng, _LOWEST_SEEN)
         self._costs = CostTracker(problem, settings.published, steady=bool(window))
         self._collector = Collector(sampler, rng, self.window.start)
         self.actor = PolicyNetwork(problem, settings, rng, self.window.size)
@@ -293,7 +295,7 @@ class ActorCriticLearner(Learner):
         return eased(progress - self._waited, self.schedule.ease_in)
 
     def _waits_for_reward(self, rollout: RolloutBuffer, progress: float) -> bool:
-        """Return whether the limits are to wait, for at most ``ease_in``, until a reward is found.
+        """Return whether the limits are to wait, for at most 1.5 ``ease_in``, until a reward is found.
 
         Before that, a limit only teaches the agent to do nothing.
         """
@@ -305,7 +307,7 @@ class ActorCriticLearner(Learner):
             return False
         self._seeks_reward &= bool(self._rewarded.mean() < share)
         ease_in = self.schedule.ease_in
-        return self._seeks_reward and progress < min(ease_in, 1 - ease_in)
+        return self._seeks_reward and progress < min(1.5 * ease_in, 1 - ease_in)
 
     def _critic_inputs(self, rollout: RolloutBuffer, totals: np.ndarray) -> np.ndarray:
         """Return what the critic reads besides the actor's inputs, (T + 1, N, 3 + 2 * limits)."""

@@ -62,6 +62,7 @@ class Window(Stateful):
 
     Args:
         width: The reach of the offsets on either side of 0. With 0 there is no window.
+        lowest: A centre whose logarithm is lower looks to the networks as if it were this.
 
     Attributes:
         size: The inputs that a network needs for it: one for each limit, or none.
@@ -72,7 +73,10 @@ class Window(Stateful):
 
     resizable: ClassVar[Declaration] = {"offsets": "offsets"}
 
-    def __init__(self, limits: int, width: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, limits: int, width: float, rng: np.random.Generator, lowest: float = LOG_RANGE[0]
+    ) -> None:
+        self._lowest = lowest
         self.size = limits if width else 0
         self.offsets = np.zeros(0)
         self._width = width
@@ -110,7 +114,9 @@ class Window(Stateful):
 
     def inputs(self, offsets: np.ndarray | float = 0.0, centre: np.ndarray | None = None) -> np.ndarray:
         """Return what a network sees of each limit's multiplier, (..., size): half of its logarithm."""
-        logarithms = self._logarithms(self._multipliers if centre is None else centre)
+        logarithms = np.maximum(
+            self._logarithms(self._multipliers if centre is None else centre), self._lowest
+        )
         return (np.add.outer(offsets, logarithms) / 2).astype(np.float32)
 
     def path(
