@@ -178,8 +178,13 @@ def jax() -> Iterator[Row]:
         yield Row(f"CCE on {CART}, 64 x 8", ours, "Its episodes alone, in JAX", theirs, 0.5)
     if find_spec("rejax"):
         settings: dict[str, Any] = {"batch_steps": 8192, "epochs": 4, "minibatches": 8, "validation": 0}
-        ours = learning(partial(PPOLagrangian, CART, seed=0, **settings), 2e6)
-        yield Row(f"PPOLagrangian on {CART}", ours, "rejax's PPO at our sizes", peers.rejax_ppo(), 1.8)
+        agent = PPOLagrangian(CART, seed=0, **settings)
+        agent.learn(1e7, callback=lambda *_: False)  # The budget decides how many environments play.
+        start = agent.num_timesteps
+        run = partial(agent.learn, 1e7, callback=lambda *_: agent.num_timesteps < 1e6)
+        ours = rate(lambda: run().num_timesteps - start)
+        theirs = peers.rejax_ppo(agent.hyperparameters["num_envs"])
+        yield Row(f"PPOLagrangian on {CART}", ours, "rejax's PPO at our sizes", theirs, 1.8)
 
 
 class Slow(gym.Wrapper):

@@ -84,7 +84,7 @@ def jax_population(hidden: tuple[int, ...], population: int, episodes: int) -> f
     return _rate(total, lambda: [play(layers, starts).block_until_ready() for _ in range(repeats)])
 
 
-def rejax_ppo() -> float:
+def rejax_ppo(num_envs: int) -> float:
     """rejax's PPO on CartPole with two layers of 64, batches of 8,192 and 4 epochs, once it is compiled."""
     import jax
     from rejax import PPO
@@ -93,8 +93,8 @@ def rejax_ppo() -> float:
     algorithm = PPO.create(
         env="CartPole-v1",
         agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
-        num_envs=256,
-        num_steps=32,
+        num_envs=num_envs,
+        num_steps=8192 // num_envs,
         num_epochs=4,
         num_minibatches=8,
         normalize_observations=True,
