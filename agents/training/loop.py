@@ -13,7 +13,7 @@ from agents.policies.policy import Policy, decode_policy, encode_policy
 from agents.rollouts.balance import Balance
 from agents.rollouts.problem import EPISODE_CAP
 from agents.rollouts.sampler import OutOfStepsError, Sampler
-from agents.training.budget import Budget
+from agents.training.budget import Budget, BudgetError
 from agents.training.candidates import Candidate
 from agents.training.certification import Certifier, evaluated, try_out
 from agents.training.conditions import CertificateDroppedWarning
@@ -111,10 +111,14 @@ class Training:
             split.length = try_out(self._sampler, self._runtime.deployed(self._learner.policy()), replays)
         state.counter.timesteps += len(state.trial_costs)
         split.before = self._spent = self.budget.spent
-        if trains and not split.fits(self.budget.amount):
-            error = split.too_small(None)
+        try:
+            if not trains:
+                split.check_selection(can_finish=has_result)
+            elif not split.fits(self.budget.amount):
+                raise split.too_small(None)
+        except BudgetError:
             state.counter.timesteps -= len(state.trial_costs)
-            raise error
+            raise
         state.counter.cost += float(sum(state.trial_costs))
 
     def run(self, reporter: Reporter) -> Candidate:

@@ -22,7 +22,7 @@ from agents.training.candidates import Candidate
 from agents.training.certification import Certifier, evaluated, play_to_next_look
 from agents.training.comparison import Comparison
 from agents.training.standings import Standings
-from agents.training.survey import PRIORS, Survey
+from agents.training.survey import Survey
 
 ROUNDS = ((0.5, 13), (0.75, 5), (1.0, 3))
 """For each round of the survey, the share of its budget at which that ends, and the most policies in it."""
@@ -33,9 +33,6 @@ LIKELY = 1.0
 _FOR_A_SECOND = 1.5
 """In flawless certificates: what a second attempt needs to have a good chance."""
 _UNLIKELY = 0.05
-_WORTH_SWITCHING = 0.4
-"""An attempt is given up if its chance falls under this share of the next candidate's, or at the last
-moment at which that one could still be certified, under its whole chance."""
 _WORTH_CLIMBING = 0.15
 """The least chance at which a bolder policy is tried after a success."""
 _REPLAYS = 16
@@ -102,11 +99,7 @@ class Selection:
             policies.append(ControllerPolicy(problem.controller, problem.action_space))
         if earlier is not None and not earlier.is_controller:
             policies.append(earlier.policy)
-        priors: list[Any] = [
-            *np.geomspace(*PRIORS, len(path)),
-            *[np.mean(PRIORS)] * (len(policies) - len(path)),
-        ]
-        self._survey = Survey(learner, sampler, list(zip(policies, priors, strict=True)))
+        self._survey = Survey(learner, sampler, path, policies[len(path) :])
         self.standings = Standings(
             self._survey,
             range(len(path)),
@@ -168,13 +161,18 @@ class Selection:
         left = (self._budget.amount if until is None else until) - self._budget.spent
         return self._budget.affordable_episodes(max(left, 0), length)
 
-    def _ranked(self, numbers: Sequence[int], room: int) -> list[int]:
-        """Sort entries for an attempt on so many episodes. Even odds will do if a second would still fit."""
+    def _ranked(self, numbers: Sequence[int], room: int, surveyed: float = 1.0) -> list[int]:
+        """Sort entries for an attempt on so many episodes. Even odds will do if a second would still fit.
+
+        Args:
+            surveyed: The share of the survey that is done. Margins grow with it, so less is asked before.
+        """
+        safety = surveyed * self._terms.safety
         if not self.standings.certifies:
-            return self._survey.ranked(numbers, self._terms.safety)
+            return self._survey.ranked(numbers, safety)
         first = room - _FOR_A_SECOND * self._certifier.flawless_episodes()
         if first < self._certifier.flawless_episodes() or self.standings.attempted:
-            return self._survey.ranked(numbers, self._terms.safety, self._certifier.aim(room))
+            return self._survey.ranked(numbers, safety, self._certifier.aim(room))
         return self._survey.ranked(numbers, 0, self._certifier.aim(first))
 
     # The frontier
@@ -194,7 +192,9 @@ class Selection:
         elif progress.playing is None:
             still_in = [number for number in self._survey.longest() if number in standings.candidates]
             later = self._room() - self._room(end) - self._terms.pairs
-            best, *others = self._ranked(still_in or standings.candidates, later)
+            best, *others = self._ranked(
+                still_in or standings.candidates, later, progress.round / len(ROUNDS)
+            )
             # Where the path was thinned, the policy between the best and the next bolder one joins in.
             bolder = min(
                 (number for number in standings.candidates if number > best), default=len(standings.path)
@@ -238,7 +238,11 @@ class Selection:
         own = 0 if standings.incumbent in (None, *standings.results) else flawless
         pairs = 0 if standings.incumbent is None else self._terms.pairs
         if standings.is_qualified:
-            is_clear = standings.incumbent is None or standings.frontier_gain(standings.challenger)[0] > 0
+            is_clear = (
+                standings.incumbent is None
+                or standings.is_over(standings.incumbent)
+                or standings.frontier_gain(standings.challenger)[0] > 0
+            )
             return min(room - pairs, records) if is_clear else min((room - pairs - own) // 2, records - own)
         return max(min(room - max(pairs, own), records - own), min(room, records, flawless))
 
@@ -328,7 +332,10 @@ class Selection:
         self._progress.attempt = self._test = None
 
     def _gives_up(self, attempt: dict[str, Any], sample: Sample) -> bool:
-        """Return whether a challenger should leave the rest of its episodes to something more promising."""
+        """Return whether a challenger should leave the rest of its episodes to something more promising.
+
+        The more of them it has used, the better its chance must be beside the next candidate's.
+        """
         standings, number, room = self.standings, attempt["entry"], self._room(attempt["until"])
         if number not in standings.path:
             return False
@@ -339,7 +346,9 @@ class Selection:
             return chance < _UNLIKELY / 2
         others = self._chance(self._fallback([*standings.attempted, number], room), room)
         can_wait = room - sample.size // 4 > _FOR_A_SECOND * self._certifier.flawless_episodes()
-        return others > 2 * _UNLIKELY and chance < others * (_WORTH_SWITCHING if can_wait else 1)
+        return others > 2 * _UNLIKELY and chance < others * (
+            sample.size / (sample.size + room) if can_wait else 1
+        )
 
     # The gain
 

@@ -187,6 +187,18 @@ class Split:
         )
         return BudgetError(message if least is None else f"{message} The least is {least}.")
 
+    def check_selection(self, can_finish: bool) -> None:
+        """Refuse a call of ``select`` whose budget holds no frontier, or no new certificate that it needs."""
+        budget, episodes = self._budget, _LEAST_VALIDATION
+        if self._certifier is not None and not can_finish:
+            episodes += self._certifier.flawless_episodes()
+        least = math.ceil(self.before + episodes * budget.per_episode(self.length or self._sure_length))
+        if budget.unit != "seconds" and budget.amount < least:
+            raise BudgetError(
+                f"total_{budget.unit}={budget.amount:.10g} is too small to choose again. The least is "
+                f"{least}, and several times that chooses better."
+            )
+
     def terms(self, has_trained: bool, was_stopped: bool, worst_reward: float) -> Terms:
         """Return what selection may spend. A callback that has stopped training wants to be done soon."""
         budget, length = self._budget, self.likely_length()

@@ -24,8 +24,8 @@ from agents.training.candidates import Validation
 from agents.training.frontier import Point
 
 PRIORS = (0.1, 1.0)
-"""What the two ends of a path are expected to use of each limit. This weighs as much as half a bad episode,
-so it decides only where bad episodes are too rare to have been seen."""
+"""What the two ends of a path are expected to use of each limit, up to a factor that all its episodes give.
+This weighs as much as half a bad episode, so it decides only where few of those have been seen."""
 _TIE = 0.35
 """Where no policy has the margin that is wanted, those within so many standard errors of the safest tie."""
 _FEW_EVENTS = 10
@@ -89,14 +89,22 @@ class Survey:
     Args:
         learner: Scores episodes.
         sampler: Plays the policies as they will be deployed.
+        path, others: The policies from cautious to bold, and those that they are up against.
 
     Attributes:
         playing: The entry that played last.
         has_objective: Whether the learner's objective reads more than the rewards.
     """
 
-    def __init__(self, learner: Learner, sampler: Sampler, policies: Sequence[tuple[Policy, float]]) -> None:
-        self.entries = [Entry(policy, prior, sampler, np.empty(0)) for policy, prior in policies]
+    def __init__(
+        self, learner: Learner, sampler: Sampler, path: Sequence[Policy], others: Sequence[Policy]
+    ) -> None:
+        priors = [*np.geomspace(*PRIORS, len(path)), *[np.mean(PRIORS)] * len(others)]
+        self.entries = [
+            Entry(policy, float(prior), sampler, np.empty(0))
+            for policy, prior in zip([*path, *others], priors, strict=True)
+        ]
+        self._path_length = len(path)
         self.playing = 0
         self.has_objective = learner.scores_trajectories
         self._learner = learner
@@ -202,10 +210,14 @@ class Survey:
         usual = (counts * variances).sum() / total if total else span
         usual = 1.0 if isinstance(constraint, Chance) else max(usual, 1e-18)
 
+        priors = np.array([[each.prior] for each in self.entries]) * span
+        seen, expected = ((counts * each)[: self._path_length].sum(axis=0) for each in (means - low, priors))
+        level = (seen + usual / 2) / (expected + usual / 2)
+
         counts, means, variances = entry.moments[:, row]
         totals = counts * (means - low)
         dispersion = (counts * variances + usual**2) / (totals + usual)
-        weight = counts + dispersion / 2 / (entry.prior * span)
+        weight = counts + dispersion / 2 / (entry.prior * span * level)
         return low, (totals + dispersion / 2) / weight, weight, dispersion
 
     def margin(self, entry: Entry, aim: Aim | None = None) -> float:

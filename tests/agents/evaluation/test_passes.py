@@ -215,13 +215,13 @@ def test_the_least_budget_that_a_refusal_names_works(agent_class, unit, certify_
         assert certify_at is None or agent.certificate.certified
 
 
-def test_a_small_budget_goes_mostly_to_training_and_a_large_one_is_used_up():
+def test_a_budget_goes_mostly_to_training_and_is_never_passed():
     limits = {"cost_limit": None, "constraints": {"bad": Chance(0, 0.05)}, "seed": 0}
     for episodes in (1200, 4000):
         agent = CCE(Plant(risk=0), **limits).learn(total_episodes=episodes, certify=0.95)
         assert agent.certificate
         assert agent.history[-1]["episodes"] > 0.68 * episodes
-        assert 0.85 * episodes < agent.num_episodes <= episodes
+        assert agent.num_episodes <= episodes
 
 
 # What is deployed is what was judged

@@ -89,7 +89,7 @@ def test_the_episodes_needed_are_those_in_which_a_like_sample_settles_it(constra
 @pytest.mark.parametrize(("constraint", "high", "deviation"), [(Chance(0, 0.01), 1, 0), (Mean(25), 1000, 15)])
 def test_a_policy_on_target_is_certified_in_about_the_planned_episodes(constraint, high, deviation):
     growth = (np.log(20) + 1.3) / 1500
-    (target,) = TightenedLimits((constraint,), ((0, high),), growth, (0,)).values([deviation])
+    (target,) = TightenedLimits((constraint,), ((0, high),), growth).values([deviation])
     events = np.arange(100_000) < target * 100_000
     values = target + deviation * np.array([-1.0, 1.0]) if deviation else events
     assert 1000 < ConfidenceSequence(constraint, values, (0, high), 0.05).episodes_needed() < 1700

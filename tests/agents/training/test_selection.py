@@ -1,5 +1,6 @@
 """What ``learn`` and ``select`` return: the incumbent, the challenger and the frontier."""
 
+import re
 import warnings
 from functools import partial
 
@@ -10,7 +11,17 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
 
-from agents import CCE, VPG, Chance, ControllerKeptWarning, InfeasibleWarning, PPOLagrangian, evaluate, load
+from agents import (
+    CCE,
+    VPG,
+    BudgetError,
+    Chance,
+    ControllerKeptWarning,
+    InfeasibleWarning,
+    PPOLagrangian,
+    evaluate,
+    load,
+)
 from agents.vpg import Entropy
 from tests.agents.training.scripted import LIMITS, Machine, Tuner, rule, tuner
 
@@ -247,6 +258,16 @@ def test_select_finishes_a_certificate_that_ran_out_of_episodes():
     last = agent.select(total_episodes=6000, certify=0.95).certificate
     assert (last.certified, last.provenance["error_share"]) == (True, first.provenance["error_share"])
     assert last.episode_seeds[: first.episodes].tolist() == first.episode_seeds.tolist()
+
+
+@pytest.mark.parametrize("confidence", [None, 0.95])
+def test_select_refuses_a_budget_that_holds_nothing_and_keeps_the_policy(confidence):
+    agent = tuner(PATH, **STEEP).learn(total_episodes=1500)
+    before = agent.speed, agent.frontier
+    with pytest.raises(BudgetError, match="The least is") as refusal:
+        agent.select(total_episodes=3, certify=confidence)
+    assert (agent.speed, agent.frontier) == before
+    agent.select(total_episodes=int(re.search(r"least is (\d+)", str(refusal.value))[1]), certify=confidence)
 
 
 def test_select_names_what_it_lacks():
