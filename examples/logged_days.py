@@ -34,7 +34,7 @@ def read_days(path: Path) -> list[dict[str, Any]]:
 class Tank(gym.Env):
     """One day in steps of two hours. The reward is minus the bill, and the cost the water lacking."""
 
-    observation_space = Box(np.zeros(2, np.float32), np.float32([8, 24]))  # the level and the hour
+    observation_space = Box(0, np.array([8, 24], np.float32))  # the level and the hour
     action_space = Discrete(3)  # how many pumps run
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
