@@ -78,6 +78,7 @@ def graph():
     return {module: imported(path.read_text(encoding="utf-8")) for module, path in SOURCES.items()}
 
 
+@pytest.mark.slow
 def test_each_part_imports_only_those_below_it(graph):
     assert upward(graph) == []
 
@@ -138,6 +139,7 @@ def test_a_constructor_lists_every_setting_with_its_type_and_its_default(name):
     assert common <= arguments.keys()
 
 
+@pytest.mark.slow
 def test_nothing_outside_an_agent_uses_its_private_members():
     private = {name for cls in Agent.__mro__[:2] for name in vars(cls) if re.fullmatch(r"_[a-z]\w+", name)}
     used = [

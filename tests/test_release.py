@@ -54,6 +54,7 @@ def test_a_replaced_learner_goes_on_from_the_saved_policy(name):
     )
 
 
+@pytest.mark.slow
 def test_a_run_folder_of_format_1_that_was_stopped_midway_finishes(tmp_path):
     run = shutil.copytree(V1 / "run-midway", tmp_path / "run")
     with pytest.raises(SystemExit) as stop:

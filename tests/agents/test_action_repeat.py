@@ -79,6 +79,7 @@ def test_a_learners_episodes_are_those_of_the_wrapped_environment(repeat, masked
     assert task.counter.timesteps == sum(steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["single", "masked", *AutoresetMode])
 @given(repeat=st.integers(2, 5), seed=st.integers(0, 99))
 def test_a_learners_rollouts_are_those_of_the_wrapped_environment(form, repeat, seed):
@@ -186,6 +187,7 @@ class Mixed(Tank):
         return super().step(action["valve"])
 
 
+@pytest.mark.slow
 def test_an_exported_file_holds_as_predict_does(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     agent = CCE(Mixed, action_repeat=3, action_masks=True, deterministic=True, seed=0)
@@ -210,6 +212,7 @@ def test_an_exported_file_holds_as_predict_does(tmp_path):
     assert rewards[0] == pytest.approx(rewards[1], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_native_task_is_judged_side_by_side_with_the_result_of_the_plain_loop(tmp_path, monkeypatch):
     pytest.importorskip("onnxruntime")
     agent = CCE("CarNavigation-v0", action_repeat=4, cost_limit=29, deterministic=True, seed=0).learn(10_000)

@@ -87,6 +87,7 @@ def test_a_mixed_action_is_learned_saved_and_exported(cls, seed, tmp_path):
         np.testing.assert_allclose(flatten(EVERY_KIND, theirs), flatten(EVERY_KIND, ours), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [CCE, VPG, PPOLagrangian])
 @pytest.mark.parametrize("kind", SPACES)
 def test_each_kind_of_action_stays_in_its_space(cls, kind, tmp_path):

@@ -101,6 +101,7 @@ def test_a_papers_critic_has_no_clock_and_bootstraps_at_the_time_limit():
     assert critic.values(np.zeros((1, 4), "f4")).item() == pytest.approx(10 / (1 - 0.8), rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_sacs_noise_is_drawn_anew_at_every_step(preset):
     env = TimeLimit(Late(terminates=True, offset=-5), 50)
@@ -117,6 +118,7 @@ def test_the_papers_replay_buffer_holds_a_million_steps_of_a_humanoids_size():
     assert learner.experience.replay.capacity == 1_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [PPOLagrangian, SACLagrangian])
 def test_no_default_depends_on_how_episodes_end_or_on_the_sign_of_the_reward(kind):
     def chosen(terminates, offset):
@@ -135,6 +137,7 @@ def test_a_reward_that_never_comes_suspends_the_limit_in_proportion_to_ease_in()
     assert multipliers[0] == multipliers[3] == 0 < multipliers[9] < multipliers[15]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [PPOLagrangian, SACLagrangian])
 def test_limits_are_eased_in_only_once(kind):
     agent = kind(late, cost_limit=1, deterministic=True, seed=0, **SMALL)

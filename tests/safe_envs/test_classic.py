@@ -54,6 +54,7 @@ def test_all_but_the_info_is_gymnasiums(ours, theirs):
     assert_same(*([step[:-1] for step in run_episode(gym.make(env_id))] for env_id in (ours, theirs)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "kwargs", "options"),
     [("SafeCartPole-v0", {}, {"low": -0.2, "high": 0.2}), ("SafePendulum-v0", {"g": 30.0}, {"y_init": 7})],

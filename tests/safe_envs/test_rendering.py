@@ -128,6 +128,7 @@ def test_an_environment_that_has_drawn_can_be_copied(env_id, render_mode):
     env.close()
 
 
+@pytest.mark.slow
 def test_with_no_display_human_mode_says_so_once(tmp_path):
     code = """
 import gymnasium as gym, pygame
@@ -139,6 +140,7 @@ env.step(0)
     assert run_python(code, tmp_path).stderr.count("no display") == 1
 
 
+@pytest.mark.slow
 def test_record_video_writes_a_video(tmp_path):
     pytest.importorskip("moviepy")
     with gym.wrappers.RecordVideo(

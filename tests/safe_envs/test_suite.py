@@ -42,6 +42,7 @@ def test_declares_its_time_limit_cost_limit_and_range(env_id):
     assert get_cost_limit(gym.make(env_id, cost_limit=None)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", ENV_IDS)
 def test_reports_costs_as_floats_with_their_running_total(env_id):
     env = gym.make(env_id)
@@ -143,6 +144,7 @@ print(env.step(1)[0], sorted({"torch", "pygame", "agents", "matplotlib"} & set(s
     assert run_python(code, tmp_path).stdout.strip() == "4 []"
 
 
+@pytest.mark.slow
 def test_a_second_process_loads_the_compiled_code(tmp_path):
     run_episode(gym.make(CAR))
     code = """

@@ -185,8 +185,8 @@ class Ascent(Stateful):
         # Relative, so that the objective's unit does not matter and rounding errors are not amplified.
         epsilon = 1e-7 * max(np.sqrt(self._square.max()), np.abs(direction).max())
         step = np.zeros(table.shape)
-        vectors = (array.reshape(-1) for array in (step, direction, self._mean, self._square))
-        adam(*vectors, self._count, self._step_size * (1.01 - progress), _BETAS, epsilon)
+        flat, gradient, mean, square = map(np.ravel, (step, direction, self._mean, self._square))
+        adam(flat, gradient, mean, square, self._count, self._step_size * (1.01 - progress), _BETAS, epsilon)
         return step
 
     def project(

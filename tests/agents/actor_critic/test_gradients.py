@@ -113,6 +113,7 @@ def test_the_clipped_slopes_are_the_derivative_of_the_clipped_objective():
     assert clipped_slopes(ratio, advantage, 0.2) == pytest.approx((above - below) / 2e-7, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_critic_takes_the_steps_of_torchs_adam():
     rng = np.random.default_rng(0)
     critic = ValueNetwork([3, 5, 2], "relu", rng)

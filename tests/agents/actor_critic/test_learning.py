@@ -69,6 +69,7 @@ def test_a_deterministic_agent_is_held_to_the_limit_without_its_noise(seed):
     assert right > 3.9
 
 
+@pytest.mark.slow
 @every_kind
 @pytest.mark.parametrize("env", ["CarNavigation-v0", "SafePendulum-v0"])
 def test_a_resumed_run_ends_as_an_unbroken_one_midway_through_episodes(kind, env, tmp_path):
@@ -82,6 +83,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one_midway_through_episodes(kind, env
     assert str(fingerprint(agents.load(tmp_path / "mid.npz").resume())) == str(fingerprint(whole))
 
 
+@pytest.mark.slow
 def test_a_second_core_changes_nothing(monkeypatch):
     results, run = [], learner._side_by_side
     for threads in (1, 2):

@@ -22,12 +22,14 @@ def column(agent, name):
     return np.array([row[name] for row in agent.history])
 
 
+@pytest.mark.slow
 @every_kind
 def test_easing_in_pays_cost_and_zero_does_not(kind):
     eased, strict = (kind(bandit, cost_limit=0.2, seed=0, ease_in=e, **SMALL).learn(8000) for e in (None, 0))
     assert eased.total_cost > 1.1 * strict.total_cost
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_constant_in_the_reward_changes_nothing(kind):
     def costs(offset):
@@ -67,6 +69,7 @@ def test_removing_the_offset_changes_every_episodes_return_alike(gamma, monkeypa
     assert change[0] == pytest.approx(-offset.value * sum(gamma**t for t in range(6)))
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_chance_is_learned_though_every_episode_is_bad_at_first(kind, seed):
     """A random policy keeps 24 steps free of cost once in 17 million episodes."""
@@ -89,6 +92,7 @@ class Brink(gym.Env):
         return np.ones(1, np.float32), float(action[0]), True, False, {"cost": float(action[0] > 0.5)}
 
 
+@pytest.mark.slow
 def test_noise_that_is_not_deployed_does_not_keep_the_policy_far_from_the_brink(seed):
     limits = {"bad": Chance(0, 0.05)}
     agent = PPOLagrangian(Brink, constraints=limits, deterministic=True, batch_steps=128, seed=seed)

@@ -55,6 +55,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one_and_learns_on_alike(kind, env, tm
     assert outcome(agents.load(tmp_path / "end.npz", **given).learn(1400)) == outcome(whole.learn(1400))
 
 
+@pytest.mark.slow
 @every_kind
 def test_global_state_is_neither_read_nor_changed(kind):
     kind(CAR, **SMALL)  # importing Stable-Baselines3 draws from the global generator, once
@@ -73,6 +74,7 @@ def test_global_state_is_neither_read_nor_changed(kind):
     assert outcomes[0] == outcomes[1] != outcomes[2]
 
 
+@pytest.mark.slow
 def test_a_saved_baseline_acts_without_torch_and_says_what_training_needs(tmp_path):
     agent = CPO(CAR, seed=0, **SMALL).learn(1000)
     agent.save(tmp_path / "cpo.npz")
@@ -116,6 +118,7 @@ def test_the_numpy_policy_samples_from_the_distribution_that_torch_trains(env, s
         assert scores.std().item() == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_nothing_is_added_past_the_time_limit():
     """Two steps that pay 2 and cost 1 each on average. A critic that bootstrapped would grow without end."""
     agent = CPO(throttle, cost_limit={"left": 9}, initial_std=0.01, target_kl=1e-6, seed=0, **QUICK)
@@ -227,6 +230,7 @@ def mixed_actions():
     return TransformAction(throttle(), lambda action: action["a"], space)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [PPO, TRPO, CPO])
 @pytest.mark.parametrize(
     ("space", "best"), [(MultiBinary(2), [1, 1]), (MultiDiscrete([2, 3], start=[1, 0]), [2, 2])]

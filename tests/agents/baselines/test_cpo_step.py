@@ -89,6 +89,7 @@ def test_recovery_lowers_the_cost_as_far_as_the_trust_region_allows(seed, share)
     assert step.change == pytest.approx(lowest, abs=1e-4)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10_000), st.lists(st.floats(-1.2, 1.2), min_size=2, max_size=4))
 def test_several_constraints(seed, shares):
     gradients, fisher = problem(seed, len(shares))

@@ -25,6 +25,7 @@ def assert_same_as_sb3s_own(adapter, make, steps):
     return endings
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("form", ["native", "sync"])
@@ -95,6 +96,7 @@ def test_an_environment_that_ignores_the_mask_keeps_its_other_episodes():
     assert [episode["l"] - episode["r"] for episode in episodes[0][:3]] == [0, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "settings"),
     [

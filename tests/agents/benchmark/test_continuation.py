@@ -169,6 +169,7 @@ def test_a_stored_folder_reports_and_takes_more_seeds(project, version):
         assert BenchmarkFolder("out").history(key) == load(project / f"out/jobs/{key}.npz").history
 
 
+@pytest.mark.slow
 def test_an_old_folder_keeps_its_unfinished_jobs_and_outlives_its_manifest(project):
     shutil.copytree(FIXTURES / "v2/benchmark", "out")
     next(project.glob("out/jobs/*_1_*.json")).unlink()

@@ -106,6 +106,7 @@ def test_an_agent_is_judged_by_the_tasks_limits_whatever_it_trained_under():
     }
 
 
+@pytest.mark.slow
 def test_every_agent_is_judged_in_each_of_a_tasks_scenarios(project):
     scenarios = {"cheap": {"hole_cost": 1}, "dear": {"hole_cost": 30}}
     wrapped = {"agent": "cce", "name": "wrapped", "wrappers": ["safe_envs.wrappers:BudgetObservation"]}

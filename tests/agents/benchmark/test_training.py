@@ -11,6 +11,7 @@ from agents.rollouts.sampler import Sampler
 from tests.toys import untimed
 
 
+@pytest.mark.slow
 def test_a_cost_paid_once_in_a_process_is_on_no_agents_clock(monkeypatch):
     delays, clock, run = [], time.perf_counter, Sampler.run
 

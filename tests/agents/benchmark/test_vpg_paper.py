@@ -26,6 +26,7 @@ def test_a_small_run_writes_its_figures_and_judges_claims_by_its_own_numbers(tmp
     assert [claim["held"] for claim in rates] == [True] * 3  # exact gradients need no episodes
 
 
+@pytest.mark.slow
 def test_the_budget_tells_the_betas_apart():
     utilities = [
         Reward() + LogBarrier(vpg_paper.BUDGET, beta) if beta else Reward() for beta in vpg_paper.BETAS

@@ -8,6 +8,7 @@ from scipy.special import expit
 from agents.cce.models import GROUP, Limit, Models, Samples, capacity, logistic, ridge
 
 
+@pytest.mark.slow
 @given(rows=st.integers(1, 12), columns=st.integers(1, 12), seed=st.integers(0, 99))
 def test_ridge_agrees_with_least_squares_on_the_stacked_system(rows, columns, seed):
     rng = np.random.default_rng(seed)

@@ -43,6 +43,7 @@ def test_it_comes_close_to_the_optimum_under_each_kind_of_limit(constraint, opti
     assert tuned["right"] > 9
 
 
+@pytest.mark.slow
 def test_the_printed_numbers_are_the_certified_policy(seed):
     agent = tuner(seed=seed).learn(total_episodes=1500, certify=0.95)
     assert agent.certificate.certified
@@ -74,6 +75,7 @@ class Counter:
         return next(self.numbers)
 
 
+@pytest.mark.slow
 def test_a_class_with_memory_is_tuned_in_an_integer_and_an_array(seed):
     agent = CCE(
         Count, controller=Counter, parameters={"first": range(1, 12, 2), "strides": (0, 8)}, seed=seed
@@ -128,6 +130,7 @@ class Brittle(Dials):
         return parts["observation"], parts["reward"], terminated, truncated, info | {"cost": parts["cost"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("where", "update"), [("observation", None), ("reward", None), ("cost", None), ("reward", "elites")]
 )
@@ -145,6 +148,7 @@ def test_a_sample_that_makes_the_simulator_diverge_loses_and_is_named(where, upd
     assert agent.num_timesteps >= agent.num_episodes  # The step that diverged is paid for.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cost", [lambda left: left > 2, lambda left: max(left - 2, 0)], ids=["flat", "graded"]
 )
@@ -224,6 +228,7 @@ def test_a_controller_that_raises_is_named_with_its_parameters_and_the_run_is_ke
     assert load(tmp_path / "agent.npz", controller=brittle).parameters == agent.parameters
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning", "ignore::agents.ControllerKeptWarning")
 @pytest.mark.parametrize("update", ["fitted_elites", "paired_elites", "pairs", "elites"])
 def test_every_update_tunes_and_resumes_exactly(update, tmp_path):

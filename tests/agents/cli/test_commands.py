@@ -23,6 +23,7 @@ TRAIN = f"{BRIEF} --cost-limit 20"  # which any policy keeps, so that so short a
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
+@pytest.mark.slow
 def test_train_evaluate_and_render(cli):
     trained = cli(f"{BRIEF} --set hidden=[4] --env-kwarg n_circles=2 --cost-limit 3 --json")
     agent = load("run")
@@ -48,6 +49,7 @@ def test_an_unreachable_limit_is_said_in_the_output(cli):
     assert "No policy that keeps the limit was found" in cli(f"{BRIEF} --cost-limit -1", 4)
 
 
+@pytest.mark.slow
 def test_a_run_is_replaced_only_when_asked_and_only_by_a_good_request(cli):
     cli(TRAIN)
     before = Path("run/agent.npz").read_bytes()
@@ -154,6 +156,7 @@ def test_option_values_read_as_people_type_them():
     assert limit_arguments(["none"]) == {"cost_limit": None}
 
 
+@pytest.mark.slow
 def test_train_certify_and_verify(cli):
     trained = cli("train cce CostlyFrozenLake-v0 --episodes 2000 --cost-limit 20 --certify --out run --json")
     assert (trained["certificate"]["outcome"], trained["evaluation"]) == ("certified", None)
@@ -210,6 +213,7 @@ def outcome_in(path):
     return json.loads(Path(path).read_text())["outcome"]
 
 
+@pytest.mark.slow
 def test_no_command_exits_with_0_on_a_violated_result(cli, forget_plant):
     pytest.importorskip("onnx")
     cli("train cce own_plant:Own-v0 --env-kwarg risk=1 --episodes 200 --eval-episodes 100 --out run", 4)
@@ -222,6 +226,7 @@ def test_no_command_exits_with_0_on_a_violated_result(cli, forget_plant):
     cli("train --resume --out run --eval-episodes 0", 4)
 
 
+@pytest.mark.slow
 def test_a_folders_certificate_is_the_latest_on_the_runs_own_terms(cli, forget_plant, monkeypatch):
     cli("train ppo-lagrangian own_plant:Own-v0 --env-kwarg risk=0 --episodes 2000 --certify --out run")
     before = Path("run/certificate.json").read_bytes()
@@ -296,6 +301,7 @@ def test_code_that_comes_with_a_run_folder_is_not_imported(cli, change):
     assert not Path("imported").exists()
 
 
+@pytest.mark.slow
 def test_a_run_stopped_before_its_first_checkpoint_resumes_with_its_options(cli, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt

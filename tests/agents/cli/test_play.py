@@ -59,6 +59,7 @@ def test_the_car_drives_while_a_key_is_held(type_in, monkeypatch, capsys):
     assert capsys.readouterr().out.strip().splitlines()[-1].split()[:2] == ["1", "5"]
 
 
+@pytest.mark.slow
 def test_the_point_robot_is_driven_too(type_in, capsys):
     type_in([down(pygame.K_UP)], [], [])
     play("PointCircle1-v0", seed=0, env_kwargs=["max_episode_steps=3"], as_json=True)

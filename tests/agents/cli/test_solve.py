@@ -39,6 +39,7 @@ def test_a_map_saved_on_windows_gives_the_same_optimum(run, tmp_path):
     assert run(LAKE, "--map", tmp_path / "lake.txt", "--json")[1] == run(LAKE, "--json")[1]
 
 
+@pytest.mark.slow
 def test_the_table_the_frontier_and_the_plot(run, tmp_path):
     _, out, _ = run(LAKE, "--frontier", "3", "--plot", tmp_path / "new" / "best.png")
     assert all(figure in out for figure in ("0.331243", "0.133239", "0.74419"))

@@ -47,6 +47,7 @@ def certified_share(constraint, population, episodes, value_range=(0, 30), runs=
 ALLOWED = stats.binom.ppf(0.99, 400, 0.05) / 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POPULATIONS)
 @pytest.mark.parametrize("episodes", [10, 100])
 def test_a_policy_just_outside_its_limit_is_rarely_certified(name, episodes):
@@ -71,6 +72,7 @@ def test_a_policy_well_inside_is_certified(constraint):
     assert certified_share(constraint, ([0, 2, 30], [0.8, 0.19, 0.01]), 2000, runs=50) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("middle", [0.02, 0.5, 29 / 30])
 def test_the_bound_on_a_mean_keeps_its_level_exactly(middle):
     """Every sample of six from three values, under a grid of distributions: no simulation error."""

@@ -106,6 +106,7 @@ def test_what_could_not_be_certified_is_refused_before_training(env, arguments, 
     assert agent.history == []
 
 
+@pytest.mark.slow
 def test_a_deterministic_agent_is_chosen_and_judged_without_noise():
     agent = VPG(LAKE, env_kwargs=COIN, cost_limit=0.9, deterministic=True, seed=0)
     agent.learn(total_episodes=1000, certify=0.95)
@@ -192,6 +193,7 @@ def test_a_certificate_carries_over_to_an_export_only_without_noise(tmp_path, de
 # Other terms
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "limits"),
     [

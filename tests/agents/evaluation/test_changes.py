@@ -146,6 +146,7 @@ def test_a_controller_that_is_changed_before_learning_is_saved_as_it_was_judged(
         assert Pusher.load(tmp_path / "agent.npz", controller=controller).certificate is None
 
 
+@pytest.mark.slow
 def test_another_function_in_a_constraint_drops_the_certificate(tmp_path):
     def limits(scale):
         return {"wear": Mean(0.5, of=lambda episode: scale * episode.costs.sum(), range=(0, 1))}
@@ -200,6 +201,7 @@ def test_a_controller_that_needs_masks_is_refused_without_them():
         PPOLagrangian(Plant, controller=lambda observation, action_masks: 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99])
 def test_a_run_that_is_interrupted_at_any_step_goes_on(share):
     class Interrupted(Heater):

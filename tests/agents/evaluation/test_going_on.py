@@ -43,6 +43,7 @@ class Interrupted(Plant):
         return np.float32([self.np_random.random()]), *super().step(action)[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Interrupted, lambda: VectorWrapper(SyncVectorEnv([Interrupted] * 4))])
 @pytest.mark.parametrize("share", [0.01, 0.45, 0.9, 0.995])
 def test_a_test_that_is_interrupted_and_saved_gives_the_unbroken_result(env, share, tmp_path, monkeypatch):

@@ -48,6 +48,7 @@ def test_only_a_certified_result_is_true_or_passes(tmp_path, risk, episodes, out
     assert first_line(found).startswith("verified") is found.passed
 
 
+@pytest.mark.slow
 def test_an_infeasible_validation_is_false():
     assert [bool(CCE(Plant(risk), seed=0).learn(total_episodes=2000).validation) for risk in (0, 1)] == [
         True,
@@ -55,6 +56,7 @@ def test_an_infeasible_validation_is_false():
     ]
 
 
+@pytest.mark.slow
 def test_on_another_plant_verify_is_a_new_test_at_the_files_level(tmp_path):
     path, passed = tmp_path / "certificate.json", 0
     for seed in range(40):
@@ -200,6 +202,7 @@ def test_calling_learn_until_it_certifies_keeps_the_level(tmp_path):
 # A small budget
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent_class", [CCE, PPOLagrangian])
 @pytest.mark.parametrize("unit", ["total_timesteps", "total_episodes"])
 @pytest.mark.parametrize("certify_at", [None, 0.95])
@@ -261,6 +264,7 @@ def test_export_says_if_the_run_is_unfinished_or_its_limit_is_broken(tmp_path):
 # No work is overwritten
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("argument", "file"), [("checkpoint", "out"), ("log_dir", "out/history.csv")])
 def test_another_runs_files_are_replaced_only_when_told(tmp_path, argument, file):
     output = {argument: tmp_path / "out"}

@@ -201,6 +201,7 @@ def test_a_result_has_the_plain_loops_totals_or_is_not_certified(quirks, kind, w
     check(quirks - {"array reward"} if way == "wrapped vector" else quirks, kind, way)
 
 
+@pytest.mark.slow
 @given(harmless, st.sampled_from(HARMLESS_CONTROLLERS), st.sampled_from([*SINGLE, "vector"]))
 def test_harmless_quirks_are_certified(quirks, kind, way):
     assert check(quirks, kind, way).certified

@@ -89,6 +89,7 @@ def test_a_rewound_record_is_found_behind_noise(shown):
     assert (result.outcome, "rewinding a record" in result.verdict) == ("undecided", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unseeded", ["goes on", "entropy", "a fixed default"])
 def test_a_generator_of_its_own_is_no_rewound_record(unseeded):
     class Seeding(OwnGenerator):
@@ -290,6 +291,7 @@ def test_a_function_around_an_agent_that_samples_is_a_function_of_the_seed():
     assert (result.episode_costs == judged(agent, Charged()).episode_costs).all()
 
 
+@pytest.mark.slow
 def test_narrow_seeds_work_and_no_verdict_repeats_an_episode():
     seeds = []
 
@@ -562,6 +564,7 @@ def test_a_rare_failure_is_not_rounded_to_none():
     assert "0.0333% of episodes over" in str(replace(result, constraints={"cost": rare}))
 
 
+@pytest.mark.slow
 def test_training_says_that_it_could_not_tell_of_a_rare_event():
     options = {"cost_limit": None, "constraints": {"hot": Chance(0, 0.01)}, "seed": 0}
     with pytest.warns(InfeasibleWarning, match="could not tell.*too few"):

@@ -57,6 +57,7 @@ def test_each_limit_has_its_say_on_its_own_scale():
         result.worst(1, "smal")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "options"),
     [

@@ -18,6 +18,7 @@ def set_layer(layer, weights, biases):
         layer.weight[:], layer.bias[:] = torch.tensor(weights)[:, None], torch.tensor(biases)
 
 
+@pytest.mark.slow
 def test_dqn_explores_in_each_episode_by_itself_and_repeatably(tmp_path):
     model = DQN("MlpPolicy", Charged(), buffer_size=1, **SMALL)
     set_layer(model.q_net.q_net[0], [0.0, 0.0], [1.0, 0.0])
@@ -39,6 +40,7 @@ def test_noise_that_is_drawn_once_for_all_episodes_is_named():
     assert evaluate(model, Throttle(), 100, seed=0, deterministic=True).certified
 
 
+@pytest.mark.slow
 def test_plain_ppo_gets_one_attempt_at_the_environments_limit():
     agent = baselines.PPO(Charged(cost_limit=0.01), seed=0)
     with pytest.warns(InfeasibleWarning, match="over the limit"):

@@ -40,6 +40,7 @@ def test_one_bad_scenario_among_ten_is_a_violation_and_is_named():
     assert str(result).splitlines()[5].startswith("in      worn: violated")
 
 
+@pytest.mark.slow
 def test_easy_scenarios_play_no_more_than_a_flawless_policy_needs():
     result = certify(FAST, Machine, constraints=LIMITS, scenarios=EASY | {"near": {"risk": 0.03}}, seed=0)
     alone = certify(FAST, Machine, constraints=LIMITS, env_kwargs={"risk": 0}, seed=0)
@@ -132,6 +133,7 @@ def test_the_longest_time_limit_and_the_widest_range_count():
     assert result.provenance["limits"]["cost"]["range"][1] >= 40
 
 
+@pytest.mark.slow
 def test_a_file_holds_its_scenarios_and_is_verified_in_each(tmp_path):
     path, scenarios = tmp_path / "certificate.json", {"new": {"risk": 0.0}, "worn": {"risk": 0.02}}
     result = certify(FAST, Machine, constraints=LIMITS, scenarios=scenarios, seed=0)

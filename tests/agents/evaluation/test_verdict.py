@@ -15,6 +15,7 @@ def gamble(chance, size):
     return CMDPWrapper(Dials(), cost=lambda t: size * (t.info["luck"] < chance), cost_limit=1.0)
 
 
+@pytest.mark.slow
 def test_the_means_match_the_lakes_own_table():
     """Always moving down, worked out from Gymnasium's ``P`` format by stepping a distribution."""
     env = gym.make(f"safe_envs:{LAKE}").unwrapped
@@ -91,6 +92,7 @@ def test_no_cost_is_never_a_silent_zero():
         evaluate(Constant(0), "CartPole-v1", 5, cost_limit=1)
 
 
+@pytest.mark.slow
 def test_the_result_says_how_the_policy_acted():
     agent = CCE(LAKE, seed=0)  # uniform, so that its most likely action is always the first
     sampled, greedy = (evaluate(agent, LAKE, 500, seed=0, deterministic=flag) for flag in (False, True))

@@ -30,6 +30,7 @@ def test_arrows_point_where_the_actions_go():
     assert ax.yaxis_inverted()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plot", [plot_occupancy, plot_pseudo_reward, plot_policy])
 def test_a_large_lake_and_a_timed_policy_are_drawn(plot, tmp_path):
     problem = Problem(LAKE, cost_limit=None, env_kwargs={"desc": safe_envs.generate_random_map(25, seed=0)})

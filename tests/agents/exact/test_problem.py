@@ -27,6 +27,7 @@ POLICY = np.random.default_rng(0).dirichlet(np.ones(4), size=16)
 DISCOUNTED = {"gamma": 0.95, "cost_gamma": 0.95}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env_id", "terms", "optima"),
     [
@@ -57,6 +58,7 @@ def random_model(rng, states=5, actions=3):
     return TabularCMDP(sparse.csr_array(moves), continuing, rewards, costs, start, np.zeros(states, bool))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10_000), st.sampled_from([(0.9, 0.9, None), (1, 1, 6), (0.7, 1, 6), (1, 0.8, 1)]))
 def test_the_optimum_equals_a_general_solvers(seed, terms):
     gamma, cost_gamma, horizon = terms
@@ -118,6 +120,7 @@ def test_the_gradient_matches_finite_differences(terms, parametrization):
     assert slope == pytest.approx((value(1e-6) - value(-1e-6)) / 2e-6, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "utility",
     [
@@ -156,6 +159,7 @@ def test_the_least_eigenvalues_optimum_worked_by_hand():
     assert best.value == pytest.approx(1.6, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_wasserstein_optimum_worked_by_hand():
     # On a line of three states, the walker starts at 0 and can reach 1 but never 2, where mu lies.
     moves = sparse.csr_array(np.eye(3)[[0, 1, 0, 1, 2, 2]])
@@ -166,6 +170,7 @@ def test_the_wasserstein_optimum_worked_by_hand():
     assert best.policy[:2, 1] == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_demonstration_that_a_policy_gave_is_at_no_wasserstein_distance():
     shown = Problem(LAKE, Entropy()).occupancy(POLICY).states
     problem = Problem(LAKE, Wasserstein(shown, 1 - np.eye(16)))
@@ -180,6 +185,7 @@ def test_the_gap_bound_is_no_less_than_the_gap():
     assert problem.gap_closed(problem.solve().policy) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_frontier_is_concave_from_the_least_cost_to_the_free_optimum():
     rewards = [outcome.reward for outcome in Problem(LAKE).frontier(8)]
     assert (rewards[0], rewards[-1]) == pytest.approx((0.1332, 0.7442), abs=5e-5)
@@ -217,6 +223,7 @@ def test_a_time_limit_is_dropped_only_where_it_hardly_matters():
 EVERY_START = {"gamma": 0.8, "cost_gamma": 0.8, "env_kwargs": {"desc": ["SSSS", "SHSH", "SSSH", "HSSG"]}}
 
 
+@pytest.mark.slow
 def test_exact_ascent_closes_the_gap_as_one_over_t():
     problem = Problem(LAKE, Reward(), **EVERY_START)
     softmax_gaps = problem.solve().value - problem.ascend(400, 200)

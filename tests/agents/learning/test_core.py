@@ -40,6 +40,7 @@ def test_each_limit_has_its_own_discount_and_its_totals_go_on_across_rollouts():
     np.testing.assert_allclose(tracker.totals[:, 1], 2 * tracker.lengths)
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.integers(-2, 3), min_size=1, max_size=6), min_size=8, max_size=12))
 @pytest.mark.parametrize("constraint", [Mean(1), Chance(1, 0.2), Chance(-1, 0.2), CVaR(0.3, 2)])
 def test_the_steps_of_whole_episodes_give_the_estimate_that_the_episodes_give(constraint, episodes):

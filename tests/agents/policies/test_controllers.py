@@ -113,6 +113,7 @@ def test_each_episode_gets_a_fresh_controller(controller):
     assert certify(partial(Ramp, start=5.0), Heater, constraints=LIMITS, seed=0).cost == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confidence", [None, 0.95])
 @pytest.mark.parametrize("controller", [Ramp, Resetting()])
 def test_a_better_policy_is_returned_with_its_paired_gain(monkeypatch, confidence, controller):
@@ -129,6 +130,7 @@ def test_a_better_policy_is_returned_with_its_paired_gain(monkeypatch, confidenc
         assert (agent.certificate.certified, str(gain) in str(agent.certificate)) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confidence", [None, 0.95])
 @pytest.mark.parametrize("push", [-0.3, 0.0, 1.0])  # worse, the same, and better but too hot
 def test_the_controller_is_returned_unless_something_safe_beats_it(monkeypatch, push, confidence):
@@ -207,6 +209,7 @@ def middle(observation):
     return np.float32([5, 5])
 
 
+@pytest.mark.slow
 def test_an_entry_with_no_correction_stays_the_controllers_in_training_and_in_the_file(tmp_path):
     env = CMDPWrapper(Dials(), cost=lambda t: t.action[0] != 5, cost_limit=1)
     agent = PPOLagrangian(env, controller=middle, correction=np.array([0, 0.4]), seed=0)
@@ -216,6 +219,7 @@ def test_an_entry_with_no_correction_stays_the_controllers_in_training_and_in_th
     assert 5 < right <= 7
 
 
+@pytest.mark.slow
 def test_a_correction_resumes_exactly_and_is_the_same_with_workers(tmp_path):
     def train(callback=None, **options):
         agent = PPOLagrangian(Heater, controller=Ramp, correction=0.3, constraints=LIMITS, seed=0, **options)

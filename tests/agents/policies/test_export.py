@@ -159,6 +159,7 @@ def test_the_mask_holds_when_a_sensor_fails(path):
     assert found["action"].tolist() == [[2, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actions", [*LEAVES, Box(0, 10, (1,)), Box(3, 100, (1,), np.int32)], ids=str)
 def test_a_failed_sensor_gives_nan_for_a_real_action_and_an_action_in_the_space_for_another(path, actions):
     rng = np.random.default_rng(0)

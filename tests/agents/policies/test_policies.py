@@ -41,6 +41,7 @@ ACTIONS = [
 ]
 
 
+@pytest.mark.slow
 @given(space=any_space, actions=st.sampled_from(ACTIONS))
 def test_any_supported_spaces_train_predict_and_reload(tmp_path_factory, space, actions):
     agent = CCE(Anything(space, actions), seed=0, population=4, normalize_observations=True).learn(
@@ -119,6 +120,7 @@ def test_the_order_of_a_dict_of_actions_matters_since_flat_masks_follow_it():
     assert not spaces.same_actions(Dict(parts), Dict(parts[::-1]))
 
 
+@pytest.mark.slow
 @given(
     observations=st.sampled_from(
         [Box(-3, 3, (2, 2)), Discrete(4, start=2), Dict(a=Box(0, 9, (2,)), b=Box(0, 1, (1,), float))]

@@ -38,6 +38,7 @@ def test_it_acts_without_noise_unless_told_otherwise(tmp_path):
         assert len({agent.predict(np.zeros(1))[0].item() for _ in range(5)}) == actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer_size", [300, 10_000])
 def test_a_resumed_run_is_the_unbroken_one(tmp_path, buffer_size):
     def save_midway(agent, row):
@@ -93,6 +94,7 @@ def test_a_vector_environment_and_dict_spaces_train():
     assert agent.predict({"level": np.zeros(1)})[0]["valve"] != 0
 
 
+@pytest.mark.slow
 def test_the_units_of_a_task_change_nothing():
     def actions(units, offset):
         agent = SACLagrangian(
@@ -122,6 +124,7 @@ def test_hyperparameters_leave_nothing_open():
     assert [name for name, value in agent.hyperparameters.items() if value is None] == ["multiplier_lr"]
 
 
+@pytest.mark.slow
 def test_a_correction_starts_at_zero_and_waits_for_its_critics():
     def hold(observation):
         return np.clip(0.5 - observation, -1, 1).astype(np.float32)
@@ -138,6 +141,7 @@ def test_a_correction_starts_at_zero_and_waits_for_its_critics():
     assert agent.improvement.interval[0] > 0  # the level can be higher than the controller holds it
 
 
+@pytest.mark.slow
 def test_a_policy_loaded_under_other_limits_is_not_unlearned(tmp_path):
     agent = SACLagrangian(tank, cost_limit=1, **QUICK).learn(total_timesteps=800)
     agent.save(tmp_path / "agent.npz")
@@ -148,6 +152,7 @@ def test_a_policy_loaded_under_other_limits_is_not_unlearned(tmp_path):
     assert loaded.hyperparameters["ease_in"] == 0
 
 
+@pytest.mark.slow
 def test_a_run_whose_episodes_end_early_resumes_exactly(tmp_path):
     def save_midway(agent, row):
         if row["iteration"] == 12:

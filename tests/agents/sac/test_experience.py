@@ -29,6 +29,7 @@ class Counter(gym.Env):
         return observation, float(self.time), self.time == self.length, self.time == 7, {"cost": 2.0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer_size", [130, 1000], ids=["wrapped", "roomy"])
 def test_n_step_transitions_stay_within_one_episode(buffer_size):
     limits = {"mean": Mean(100), "chance": Chance(5, 0.5), "tail": CVaR(0.1, 9)}

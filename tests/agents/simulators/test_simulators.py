@@ -48,6 +48,7 @@ def made(monkeypatch):
     return Licensed.made
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent_class", [CCE, PPOLagrangian])
 @pytest.mark.parametrize("handed_out", [False, True])
 def test_an_object_plays_every_step_and_is_never_copied_or_closed(made, agent_class, handed_out):
@@ -59,6 +60,7 @@ def test_an_object_plays_every_step_and_is_never_copied_or_closed(made, agent_cl
     assert (made, env.is_open) == ([env], True)
 
 
+@pytest.mark.slow
 def test_what_a_factory_made_is_closed_and_made_again_to_learn_on(made):
     evaluate(idle, Licensed, 5)
     with CCE(Licensed, seed=0) as agent:
@@ -305,6 +307,7 @@ def test_a_reward_of_one_entry_is_a_number():
     assert evaluate(idle, env, 2).reward == CCE(env).learn(total_episodes=200).history[0]["reward"] == 2.5
 
 
+@pytest.mark.slow
 def test_an_object_that_cannot_be_read_back_plays_in_this_process():
     class Delegating:
         def __getattr__(self, name):

@@ -65,6 +65,7 @@ def test_a_loaded_agent_learns_on_as_the_original_does(tmp_path, name):
     assert fingerprint(copy) == fingerprint(agent.learn(total_episodes=600))
 
 
+@pytest.mark.slow
 @given(budget=st.integers(60, 700), limit=st.sampled_from([None, 3.0]))
 def test_every_step_is_counted_and_none_is_past_the_budget(budget, limit):
     steps = []
@@ -115,6 +116,7 @@ def test_episodes_that_outgrow_the_budget_are_abandoned_and_still_counted(budget
     assert agent.total_cost == counted / 2
 
 
+@pytest.mark.slow
 def test_short_episodes_with_no_time_limit_use_a_small_budget_well():
     agent = CCE(dials(left=3, right=6), seed=0).learn(5000)
     assert agent.history[-1]["timesteps"] > 4400
@@ -223,6 +225,7 @@ def test_a_folder_that_cannot_be_written_stops_nothing_but_the_call(tmp_path, ar
     assert agent.num_timesteps == 0
 
 
+@pytest.mark.slow
 def test_an_impossible_limit_warns_and_gives_the_least_violating_policy():
     env = dials(left=-1, right=10)
     with pytest.warns(InfeasibleWarning, match="left .* against a limit of -1"):
@@ -236,6 +239,7 @@ def test_a_run_without_snapshots_still_warns_of_an_impossible_limit():
         CCE(dials(left=-1), seed=0, preset="paper").learn(total_episodes=800)
 
 
+@pytest.mark.slow
 def test_a_kept_limit_gives_no_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error")

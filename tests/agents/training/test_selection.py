@@ -39,6 +39,7 @@ class Meter(Machine):
         return *super().step(action)[:4], {"cost": float(action[0])}
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(speeds=st.lists(st.sampled_from(np.arange(0.15, 1, 0.1).round(2).tolist()), min_size=1, max_size=8))
 def test_the_best_policy_within_the_limit_is_returned(speeds):
@@ -47,6 +48,7 @@ def test_the_best_policy_within_the_limit_is_returned(speeds):
     assert agent.speed == max([0.1, *(speed for speed in speeds if speed < 0.5)])
 
 
+@pytest.mark.slow
 def test_the_boldest_policy_that_can_be_certified_is_returned_with_its_frontier(seed):
     agent = tuner(PATH, seed, **STEEP).learn(total_episodes=4000, certify=0.95)
     assert (agent.certificate.certified, agent.speed in (0.5, 0.6)) == (True, True)
@@ -60,6 +62,7 @@ def test_the_boldest_policy_that_can_be_certified_is_returned_with_its_frontier(
     assert "the controller: shown to earn less" in str(agent.certificate)
 
 
+@pytest.mark.slow
 def test_a_failed_challenger_is_followed_by_a_more_cautious_one():
     class Deceptive(Machine):
         """Fails at high speed, but only once the frontier has been measured."""
@@ -127,6 +130,7 @@ def test_a_kept_controller_has_its_own_certificate_and_says_what_lost():
     assert "earned no more than the controller" in str(agent.certificate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("confidence", [None, 0.95])
 def test_a_certified_policy_stays_until_a_better_one_takes_over(tmp_path, confidence):
     file = tmp_path / "agent.npz"
@@ -150,6 +154,7 @@ def test_a_certified_policy_stays_until_a_better_one_takes_over(tmp_path, confid
     assert agent.improvement.mean == pytest.approx(7, abs=1)  # over the controller
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["between calls", "in a callback"])
 @pytest.mark.parametrize("form", ["class", "object"])
 def test_a_certificate_is_about_the_plant_as_it_is_now(when, form):
@@ -229,6 +234,7 @@ def test_parameters_with_which_the_simulator_diverges_lose():
 # select
 
 
+@pytest.mark.slow
 def test_select_chooses_again_under_another_limit_with_no_training(tmp_path):
     Tuner.speeds = PATH
     Tuner(Meter, controller=rule, cost_limit=0.55, seed=0).learn(total_episodes=1500).save(
@@ -250,6 +256,7 @@ class Flawed(Machine):
         return *super().step(action)[:4], {"cost": float(self.flaw < 0.03)}
 
 
+@pytest.mark.slow
 def test_select_finishes_a_certificate_that_ran_out_of_episodes():
     agent = tuner((0.1,), 0, partial(rule, speed=0.3), env=Flawed).learn(total_episodes=400, certify=0.95)
     first = agent.certificate

@@ -22,6 +22,7 @@ def saved(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_the_file_holds_no_pickle_and_acts_without_torch(saved):
     with np.load(saved, allow_pickle=False) as members:
         assert all(members[name].dtype != object for name in members)
@@ -31,6 +32,7 @@ def test_the_file_holds_no_pickle_and_acts_without_torch(saved):
     assert output.strip() == str(load(saved).predict([0.5] * 62)[0])
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.data())
 def test_a_file_with_changed_bytes_is_refused_or_unharmed(saved, data):
@@ -124,6 +126,7 @@ def test_the_wrong_environment_or_class_is_refused(saved):
         load(saved, utility=None)
 
 
+@pytest.mark.slow
 def test_what_no_file_can_hold_is_asked_back(tmp_path):
     own = {
         "constraints": {"sum": Mean(7, of=lambda t: t.actions.sum())},

@@ -82,6 +82,7 @@ def test_the_plug_in_estimate_is_the_exact_gradient_too():
     assert relative_error(Entropy() + Reward() + LogBarrier(1, 0.5), estimator="plug_in") < 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "utility",
     [Own(Entropy()), Own(1000 * KL(MU)) + Reward(), Own(Reward() + LogBarrier(1, 0.5)), Own(Reward(MU))],
@@ -182,6 +183,7 @@ def test_a_gaussian_networks_gradient_is_that_of_quadrature(kind):
     assert np.linalg.norm(x - exact) < 0.15 * np.linalg.norm(exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parametrization", ["softmax", "direct"])
 @pytest.mark.parametrize("baseline", [True, False])
 def test_monte_carlo_values_give_the_exact_gradient(parametrization, baseline):
@@ -218,6 +220,7 @@ def test_the_linear_case_is_reinforce():
     )
 
 
+@pytest.mark.slow
 def test_squared_error_falls_as_one_over_n():
     exact = Problem(LAKE, Entropy(), env_kwargs=SHORT).gradient()
     errors = {1000: 0.0, 16_000: 0.0}

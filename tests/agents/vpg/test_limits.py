@@ -124,6 +124,7 @@ def test_the_noiseless_policy_is_the_one_held_to_the_limit(seed):
     assert outcome.reward > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("critic", ["td", "monte_carlo"])
 def test_without_noise_the_best_arm_within_the_limit_is_chosen(critic, seed):
     # With noise the best is mostly the last arm, which alone breaks the limit.
@@ -147,6 +148,7 @@ class Doors(Bandit):
         return *outcome, {**info, "action_mask": self.mask}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{}, {"critic": "monte_carlo"}, {"parametrization": "direct"}, {"deterministic": True}],

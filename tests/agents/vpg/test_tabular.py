@@ -52,6 +52,7 @@ def test_the_default_closes_the_gap_to_the_exact_optimum(utility, seed):
     assert Problem(LAKE, utility).gap_closed(agent) > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "share"),
     [
@@ -69,6 +70,7 @@ def test_each_variant_learns(settings, share, seed):
     assert Problem(LAKE, Entropy()).gap_closed(agent) > share
 
 
+@pytest.mark.slow
 def test_the_lakes_own_task_is_solved_within_its_limit(seed):
     agent = VPG(LAKE, seed=seed).learn(total_episodes=40_000)
     outcome = Problem(LAKE).evaluate(agent)
@@ -77,6 +79,7 @@ def test_the_lakes_own_task_is_solved_within_its_limit(seed):
     assert agent.num_episodes <= 40_000
 
 
+@pytest.mark.slow
 def test_a_limit_of_zero_is_kept(seed):
     outcome = Problem(LAKE).evaluate(VPG(LAKE, cost_limit=0, seed=seed).learn(total_episodes=40_000))
     assert outcome.cost < 1e-3
@@ -93,6 +96,7 @@ def test_a_utility_under_a_limit_keeps_it_in_the_limits_own_discount(cost_gamma,
     assert problem.gap_closed(agent) > 0.75
 
 
+@pytest.mark.slow
 def test_two_limits_are_both_held(seed):
     bandit = partial(Bandit, [0, 1, 1], left=[0, 1, 0], right=[0, 0, 1])
     agent = VPG(bandit, cost_limit={"left": 0.2, "right": 0.5}, episode_cap=1, seed=seed).learn(
@@ -120,6 +124,7 @@ def test_a_limit_that_cannot_be_kept_warns_and_gives_the_least_cost(seed):
     assert agent.action_probabilities(5)[0] > 0.99
 
 
+@pytest.mark.slow
 def test_the_units_of_reward_do_not_matter(seed):
     small, large = (
         VPG(LAKE, env_kwargs={"reward_schedule": (goal, 0, 0)}, cost_limit=None, seed=seed).learn(
@@ -154,6 +159,7 @@ class Aliased(Bandit):
         return 5, 1.0, bool(action == 5 or self.time == 3), False, {"cost": 1.0}
 
 
+@pytest.mark.slow
 def test_a_limit_is_held_where_the_states_are_not_markov(seed):
     agent = VPG(partial(Aliased, [0, 1]), cost_limit=2.5, episode_cap=3, seed=seed).learn(total_episodes=8000)
     going_on = agent.action_probabilities(5)[1]
@@ -168,6 +174,7 @@ class Squares(Utility):
         return -2 * occupancy.scale * occupancy.states
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [Squares(), lambda measure: -(0.05 * measure.sum(dim=1)).square().sum()])
 def test_a_users_own_utility_is_maximised(own, seed):
     utility = Reward(np.full(16, 0.01)) + own
@@ -182,6 +189,7 @@ def test_a_users_own_dual_keeps_up_where_its_gradient_vanishes(seed):
     assert Problem(LAKE, KL(MU)).gap_closed(agent.learn(total_episodes=20_000)) > 0.9
 
 
+@pytest.mark.slow
 def test_the_papers_algorithm_does_as_well_without_the_conjugate(seed):
     paper = {"preset": "paper", "batch_episodes": 100, "step_size": 2.0, "seed": seed}
     agents = [VPG(LAKE, utility=u, **paper).learn(total_episodes=5000) for u in (Entropy(), Own(Entropy()))]
@@ -269,6 +277,7 @@ def test_every_gain_shapes_the_run(change, others):
     assert next(iter(change)) in TableSettings.describe()
 
 
+@pytest.mark.slow
 def test_the_hyperparameters_are_those_that_the_run_used():
     agent = VPG(LAKE, utility=Entropy(), seed=0).learn(total_episodes=200)
     used = agent.hyperparameters

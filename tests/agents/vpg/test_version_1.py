@@ -11,6 +11,7 @@ FOLDER = Path(__file__).parent / "v1"
 pytestmark = pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["table", "table-monte-carlo", "table-paper", "table-saddle-point"])
 def test_a_table_keeps_what_it_has_learned_and_finishes_its_run(name):
     agent = load(FOLDER / f"{name}.npz")

@@ -91,6 +91,7 @@ def test_a_map_past_the_size_limit_is_refused():
         generate_random_map(10**6)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.text("SFCHGsg ,\"'[]#\n\r\t\ufeffX\0", max_size=14) | st.text(max_size=8) | st.binary(max_size=8))
 def test_any_text_is_a_lake_that_steps_or_a_value_error(text):

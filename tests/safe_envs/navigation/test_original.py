@@ -20,6 +20,7 @@ def started(run):
     return env, env.reset(seed=0, options=options)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env_id", IDS)
 def test_ten_steps_agree_with_the_original(env_id):
     run = STARTS[env_id]

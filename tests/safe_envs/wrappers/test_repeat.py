@@ -60,6 +60,7 @@ def test_gymnasium_accepts_it_and_rebuilds_it_from_its_spec():
     assert gym.make(env.spec).num_repeats == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", AutoresetMode)
 @given(lengths=st.lists(st.integers(1, 7), min_size=1, max_size=3), k=st.integers(1, 4))
 def test_the_vector_form_is_a_vector_of_single_ones(mode, lengths, k):
