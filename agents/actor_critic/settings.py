@@ -272,7 +272,7 @@ def choose_schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan,
         epochs=epochs,
         minibatches=int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
         learning_rate=0.002 * lr_scale * (2 / epochs) ** 0.75,
-        gamma=1 - 1 / lookahead(horizon, budget),
+        gamma=1 - 1 / lookahead(horizon, budget, settings.action_repeat),
         gae_lambda=_GAE_LAMBDA,
         entropy=_DISCRETE_ENTROPY if has_choices else _ENTROPY,
         ease_in=0.0 if sampler.problem.has_controller else EASE_IN,  # a controller knows the task already

@@ -10,13 +10,14 @@ from agents.rollouts.buffer import RolloutBuffer
 _LOOKAHEAD_RANGE = (10, 200)
 
 
-def lookahead(horizon: int, budget: float) -> float:
+def lookahead(horizon: int, budget: float, action_repeat: int) -> float:
     """Return the steps over which an action is credited, ``1 / (1 - gamma)``, given the budget in steps.
 
     It is half an episode, so that putting an ending off does not pay. Each further step adds noise, which a
-    small budget cannot average away.
+    small budget cannot average away. The most is in the task's own steps, of which one here may hold several.
     """
-    return float(np.clip(min(horizon / 2, np.sqrt(budget) / 3), *_LOOKAHEAD_RANGE))
+    least, most = _LOOKAHEAD_RANGE
+    return float(max(min(horizon / 2, np.sqrt(budget) / 3, most / action_repeat), least))
 
 
 def discounted_sums(values: np.ndarray, discounts: float | np.ndarray) -> np.ndarray:

@@ -137,7 +137,8 @@ class SACSettings(MultiplierSettings):
 
     def discount(self, horizon: int, steps: int) -> float:
         """Return ``gamma``. These critics' errors compound, so they look half as far as on-policy ones."""
-        return 1 - 1 / max(lookahead(horizon, steps) / 2, 10) if self.gamma is None else self.gamma
+        ahead = max(lookahead(horizon, steps, self.action_repeat) / 2, 10)
+        return 1 - 1 / ahead if self.gamma is None else self.gamma
 
     def return_steps(self, gamma: float) -> int:
         """Return ``n_steps``."""
