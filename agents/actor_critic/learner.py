@@ -177,7 +177,7 @@ class ActorCriticLearner(Learner):
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         with single_threaded_blas() as threads:  # its allowance goes to the two networks
             self._schedule = self._schedule or self.make_schedule(plan)
-            self.window.centre_on(self.multipliers, progress, self._eased(progress))
+            self.window.centre_on(self.multipliers, progress)
             rollout, recorder, offsets = self._collect(plan)
             kl = self._train(rollout, recorder, offsets, plan, progress, threads)
         if not np.isfinite(self.actor.network.parameters).all():
@@ -226,7 +226,7 @@ class ActorCriticLearner(Learner):
         self.waits = self._waits_for_reward(rollout, progress)
         if self.waits:
             self._waited = progress
-        self.ease[:] = self._eased(progress)
+        self.ease[:] = eased(progress - self._waited, self.schedule.ease_in)
         multipliers = self.update_multipliers(self.excess)
         self.multipliers = np.asarray(multipliers, dtype=float).reshape(len(self.ease))
         if self.window.size:
@@ -290,9 +290,6 @@ class ActorCriticLearner(Learner):
         for time in range(recorder.recorded, len(offsets)):
             recorder.record(spaces.map_leaves(itemgetter(time), rollout.observations), offsets[time])
         return rollout, recorder, offsets[:-1]
-
-    def _eased(self, progress: float) -> float:
-        return eased(progress - self._waited, self.schedule.ease_in)
 
     def _waits_for_reward(self, rollout: RolloutBuffer, progress: float) -> bool:
         """Return whether the limits are to wait, for at most 1.5 ``ease_in``, until a reward is found.

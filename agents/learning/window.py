@@ -19,14 +19,11 @@ WIDTH = 0.7
 """The default reach on either side of the centre: a factor of two. Episodes within it steer the centre."""
 EASE_IN = 0.4
 """The default share of a first run over which limits are eased in."""
-_BOLD_SHARE = 0.3
-"""At first so many episodes draw from far below the window. They learn the task, whatever it costs."""
 _INPUT_STD = 0.5
+"""Of the first weights on a multiplier, however many features there are."""
 _NARROWS = (0.6, 1.0), (1.0, 0.05)
 """The progress over which the window narrows, and to what share. Episodes on both sides of a limit can be
 on target together though no single policy is, so in the end the centre alone has to be."""
-_BEYOND = (1.4, 0.7)
-"""How far the path reaches past the window's cautious end, and past its bold one."""
 _PATH_POLICIES = 12
 PATH_STATES = 64
 """About so many states show how a policy changes along the path."""
@@ -83,21 +80,15 @@ class Window(Stateful):
         self._rng = rng
         self.centre_on(np.ones(limits))
 
-    def centre_on(self, multipliers: np.ndarray, progress: float = 0.0, eased: float = 1.0) -> None:
-        """Move the centre, before a rollout. While limits ease in, some draws lie far below the window."""
+    def centre_on(self, multipliers: np.ndarray, progress: float = 0.0) -> None:
+        """Move the centre, before a rollout."""
         self._multipliers = multipliers
-        self._bold_share = _BOLD_SHARE * (1 - eased)
         self.opening = float(np.interp(progress, *_NARROWS)) if self.size else 1.0
         self.played: list[np.ndarray] = []
 
     def draw(self, count: int) -> np.ndarray:
         """Return so many new offsets."""
-        if not self.size:
-            return np.zeros(count)
-        is_bold, place = self._rng.random((2, count))
-        depth = max(self._logarithms(self._multipliers).max() - self._width - LOG_RANGE[0], 0)
-        within = (2 * place - 1) * self._width * self.opening
-        return np.where(is_bold < self._bold_share, -self._width - place * depth, within)
+        return self._width * self.opening * self._rng.uniform(-1, 1, count) if self.size else np.zeros(count)
 
     def start(self, which: np.ndarray) -> None:
         """Draw offsets for the sub-environments in which an episode starts, given as a mask."""
@@ -109,14 +100,10 @@ class Window(Stateful):
         self.played.append(self.offsets)
         return self.offsets
 
-    def _logarithms(self, multipliers: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(multipliers[: self.size], np.exp(LOG_RANGE[0])))
-
     def inputs(self, offsets: np.ndarray | float = 0.0, centre: np.ndarray | None = None) -> np.ndarray:
         """Return what a network sees of each limit's multiplier, (..., size): half of its logarithm."""
-        logarithms = np.maximum(
-            self._logarithms(self._multipliers if centre is None else centre), self._lowest
-        )
+        centre = self._multipliers if centre is None else centre
+        logarithms = np.log(np.maximum(centre[: self.size], np.exp(self._lowest)))
         return (np.add.outer(offsets, logarithms) / 2).astype(np.float32)
 
     def path(
@@ -130,7 +117,8 @@ class Window(Stateful):
             features: (states, features): a sample of standardised observations.
             behaviour: From the actor's inputs to numbers that describe what it does.
         """
-        grid = np.linspace(self._width + _BEYOND[0], -self._width - _BEYOND[1], 200)
+        reach = self._width + WIDTH  # a network is not to be trusted far beyond what it has seen
+        grid = np.linspace(reach, -reach, 200)
         seen = np.repeat(self.inputs(grid, centre), len(features), axis=0)
         acts = behaviour(np.hstack([np.tile(features, (len(grid), 1)), seen])).reshape(len(grid), -1)
         changes = np.abs(np.diff(acts, axis=0)).mean(axis=1)

@@ -130,7 +130,7 @@ class SACLearner(Learner):
         self._schedule = schedule = self._scheduled(plan)
         ease = eased(progress, schedule.ease_in)
         with single_threaded_blas():
-            self.window.centre_on(self.multipliers, progress, ease)
+            self.window.centre_on(self.multipliers, progress)
             rollout, offsets = self._collect(plan, schedule, progress)
             costs, totals = self._tracker.observe(rollout, self.window.steers(offsets))
             update_scaling = schedule.maturity(progress) < _NORMALIZE_UNTIL
@@ -145,7 +145,7 @@ class SACLearner(Learner):
                 self.multipliers = self._control.ascend(excess, self.settings.multiplier_lr * updates)
             else:
                 self.multipliers = self._control.control(excess, ease, self.window.opening)
-            self.window.centre_on(self.multipliers, progress, ease)
+            self.window.centre_on(self.multipliers, progress)
             if updates:
                 self.train(updates, progress)
 

@@ -80,9 +80,8 @@ class SACSettings(MultiplierSettings):
         target_entropy: The entropy to keep, in nats for each action, whose bounds count as -1 and 1.
         final_noise: With ``deterministic=True``, the share of the policy's noise with which training plays
             towards its end.
-        ease_in: The share of an agent's first run over which some episodes play under far lower multipliers,
-            so that the task is learned. 0 keeps the limits from the start. None takes 0.4, or 0 with a
-            controller.
+        ease_in: The share of an agent's first run over which a ceiling on the multipliers rises, so that the
+            task is learned first. 0 keeps the limits from the start. None takes 0.4, or 0 with a controller.
     """
 
     hidden: tuple[int, ...] = (64, 64)

@@ -73,15 +73,15 @@ def test_the_multiplier_finds_the_price_at_which_a_lagging_policy_is_on_target(n
     assert np.mean(chances[-50:]) == pytest.approx(0.2, abs=0.02)
 
 
-def test_bold_draws_reach_far_below_the_window_and_end_with_easing_in():
-    window = Window(2, 0.7, np.random.default_rng(0))
-    shares = []
-    for eased in (0, 1):
-        window.centre_on(np.array([20.0, 0.1]), eased=eased)
-        offsets = window.draw(4000)
-        shares.append(1 - window.steers(offsets).mean())
-        assert 20 * np.exp(offsets.min()) < (0.03 if eased == 0 else 10)
-    assert shares == pytest.approx([0.3, 0], abs=0.03)
+def test_the_path_is_dense_where_the_policy_swings():
+    def swing(inputs):
+        return np.tanh(40 * (2 * inputs[:, 1:] - 0.3))  # within a tenth of an offset of 0.3
+
+    inputs = Window(1, 0.7, np.random.default_rng(0)).path(np.ones(1), np.zeros((3, 1), "f4"), swing)
+    actions = swing(np.hstack([inputs, inputs])).ravel()
+    assert (np.diff(inputs.ravel()) < 0).all()
+    assert actions[[0, -1]] == pytest.approx([1, -1])
+    assert np.abs(np.diff(actions)).max() < 0.3
 
 
 def test_a_folded_network_and_one_with_added_inputs_give_the_same_outputs():
