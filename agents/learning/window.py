@@ -111,7 +111,7 @@ class Window(Stateful):
     ) -> np.ndarray:
         """Return the :meth:`inputs` of a path of policies about these multipliers, from cautious to bold.
 
-        Most of them lie where the policy changes most, since it may swing within a small range of prices.
+        One is the centre. Most lie where the policy changes most, as it may swing at a single price.
 
         Args:
             features: (states, features): a sample of standardised observations.
@@ -123,7 +123,8 @@ class Window(Stateful):
         acts = behaviour(np.hstack([np.tile(features, (len(grid), 1)), seen])).reshape(len(grid), -1)
         changes = np.abs(np.diff(acts, axis=0)).mean(axis=1)
         distance = np.append(0, np.cumsum(changes + changes.mean() / 3 + 1e-12))
-        return self.inputs(np.interp(np.linspace(0, distance[-1], _PATH_POLICIES), distance, grid), centre)
+        offsets = np.interp(np.linspace(0, distance[-1], _PATH_POLICIES - 1), distance, grid)
+        return self.inputs(np.sort(np.append(offsets, 0))[::-1], centre)
 
     @staticmethod
     def steers(offsets: np.ndarray) -> np.ndarray:

@@ -24,12 +24,17 @@ def column(agent, name):
 
 @pytest.mark.slow
 @every_kind
-def test_easing_in_pays_cost_and_zero_does_not(kind):
-    eased, strict = (kind(bandit, cost_limit=0.2, seed=0, ease_in=e, **SMALL).learn(8000) for e in (None, 0))
-    assert eased.total_cost > 1.1 * strict.total_cost
+def test_easing_in_holds_the_multiplier_down_at_first_and_not_in_the_end(kind):
+    eased, strict = (
+        column(
+            kind(bandit, cost_limit=-1, seed=0, ease_in=e, batch_steps=100, **SMALL).learn(5000), "multiplier"
+        )
+        for e in (None, 0)
+    )
+    assert eased[6] < 0.6 * strict[6]
+    assert eased[-1] == pytest.approx(strict[-1])
 
 
-@pytest.mark.slow
 @every_kind
 def test_a_constant_in_the_reward_changes_nothing(kind):
     def costs(offset):

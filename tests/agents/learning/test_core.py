@@ -81,7 +81,7 @@ def test_the_path_is_dense_where_the_policy_swings():
     actions = swing(np.hstack([inputs, inputs])).ravel()
     assert (np.diff(inputs.ravel()) < 0).all()
     assert actions[[0, -1]] == pytest.approx([1, -1])
-    assert np.abs(np.diff(actions)).max() < 0.3
+    assert np.abs(np.diff(actions)).max() < 0.35
 
 
 def test_a_folded_network_and_one_with_added_inputs_give_the_same_outputs():

@@ -19,7 +19,8 @@ def test_two_limits_are_both_used_and_kept(seed):
 
 
 def test_a_cvar_is_kept_where_the_mean_cost_points_the_other_way(seed):
-    agent = SACLagrangian(Gamble, constraints={"worst": CVaR(0.2, 7)}, seed=seed).learn(total_timesteps=5000)
+    agent = SACLagrangian(Gamble, constraints={"worst": CVaR(0.2, 7)}, validation=0.4, seed=seed)
+    agent.learn(total_timesteps=7000)
     stake = agent.predict(np.zeros(1, np.float32))[0].item()
     assert 0.15 < stake < 0.52  # the worst fifth costs 4 + 6 * stake
 
