@@ -95,22 +95,14 @@ class CCE(Agent):
         gamma: float = 1.0,
         # The policy
         hidden: Sequence[int] | None = None,
-        activation: Literal["relu", "tanh"] = "relu",
+        activation: Literal["relu", "tanh"] | None = None,
         init_scale: float | None = None,
         stochastic: bool | None = None,
         normalize_observations: bool | None = None,
-        # The paired updates
+        # The schedules of every update but "elites"
         final_deviation: float | None = None,
         final_step: float | None = None,
         ease_in: float | None = None,
-        retreat: float | None = None,
-        mean_share: float = 1 / 12,
-        cost_window: int = 640,
-        first_threshold: float | None = None,
-        kp: float | None = None,
-        ki: float = 0.03,
-        max_error: float = 0.25,
-        scale_rate: float = 0.05,
         # update="elites"
         growth: float = 0.0,
         step_decay: float | None = None,
@@ -156,13 +148,12 @@ class CCE(Agent):
         return self._bounds is not None or self.controller is not None
 
     def _build_settings(self, preset: str, changes: Mapping[str, Any], time_limit: int | None) -> CCESettings:
-        changes = {name: value for name, value in changes.items() if value is not None}
         if changes.get("update") == "fitted_elites" and not self._tunes_controller():
             raise ValueError('update="fitted_elites" tunes a controller. Pass controller= and parameters=.')
         defaults: Mapping[str, Any] = {}
         if self._tunes_controller():
             defaults = TUNING_DEFAULTS
-            for name in changes.keys() & NETWORK_ONLY:
+            for name in [name for name in NETWORK_ONLY if changes.get(name) is not None]:
                 warnings.warn(f"The setting {name} has no effect with a controller.", stacklevel=5)
         elif is_tabular(self.observation_space, self.action_space):
             defaults = TABLE_DEFAULTS

@@ -19,24 +19,24 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from agents.base.state import Declaration, Stateful
+from agents.base.state import Declaration
 from agents.cce.gaussian import Gaussian
 from agents.cce.optimizer import Optimizer
-from agents.cce.pairs import Gains, MirroredStrategies, PairedElites, PairedSearch
+from agents.cce.pairs import MirroredStrategies, PairedElites, PairedSearch
 from agents.cce.parameterizations import Parameterization
 from agents.cce.settings import MAX_AUTOMATIC_POPULATION, CCESettings
+from agents.learning.costs import CostTracker, Excess
 from agents.learning.learner import Learner, Plan
+from agents.learning.multipliers import Multipliers
 from agents.policies.policy import Policy
 from agents.rollouts.constraints import Chance, EpisodeFunction, apply
 from agents.rollouts.episodes import EpisodeBatch, totals
-from agents.rollouts.problem import CMDP
 from agents.rollouts.sampler import Sampler
 
 _ITERATIONS_WANTED = 600  # with fewer, another iteration gains more than another episode for each sample
 _MOST_EPISODES = 8
-# Enough to find a sparse reward. After many more the policy has saturated, and no sample shows a safer way.
-_EASING_ITERATIONS = 100
-_LONGEST_EASING = 0.2  # as a share of a short run, which needs the rest to come within its limits
+_MEAN_SHARE = 1 / 12  # of the population: copies of the mean, which measure its cost
+_OFFSET_RATE = 0.1  # the newest iteration's weight in their offset from the population
 _SEVERITY_WEIGHT = 0.1  # enough to break ties, and too little to outweigh one failure
 _LEAST_POPULATION = 7  # three pairs and the mean
 
@@ -247,10 +247,10 @@ class PairLearner(PopulationLearner):
     """The same steps on mirrored pairs. Copies of the mean play beside them, to measure its own cost."""
 
     saved: ClassVar[Declaration] = {
-        "estimator": "_violation_estimator",
+        "costs": "_costs",
+        "multipliers": "_multipliers",
+        "offset": "_offset",
         "eases_in": "_eases_in",
-        "eased_iterations": "_eased_iterations",
-        "eased_share": "_eased_share",
     }
     search: PairedSearch
 
@@ -263,24 +263,18 @@ class PairLearner(PopulationLearner):
         objective: EpisodeFunction | None,
     ) -> None:
         super().__init__(sampler, rng, settings, parameterization, objective)
-        self._violation_estimator = ViolationEstimator(self.problem, settings.cost_window)
-        self._eases_in = settings.ease_in != 0
-        self._eased_iterations = 0
-        self._eased_share = 0.0
+        self._costs = CostTracker(self.problem)
+        # The threshold sets the speed of the cost and not its level, so any lag would set off swings.
+        self._multipliers = Multipliers(len(self.problem.constraints), smoothing=1.0)
+        self._offset = np.zeros(len(self.problem.constraints))
+        self._eases_in: bool | None = None if settings.ease_in else False
+        """None until the untrained policy has played."""
 
     def _make_search(self, mean: np.ndarray) -> PairedSearch:
-        settings = self.settings
-        gains = Gains(
-            elite_fraction=settings.elite_fraction,
-            first_threshold=settings.first_threshold,
-            kp=settings.kp,
-            ki=settings.ki,
-            max_error=settings.max_error,
-            scale_rate=settings.scale_rate,
-            retreat=settings.retreat,
-        )
-        search_type = PairedElites if settings.update == "paired_elites" else MirroredStrategies
-        return search_type(mean, self.problem.limits, gains, self.rng)
+        limits = len(self.problem.constraints)
+        if self.settings.update == "pairs":
+            return MirroredStrategies(mean, limits, self.rng)
+        return PairedElites(mean, limits, self.rng, self.settings.elite_fraction)
 
     def population(self, plan: Plan) -> int:
         """By default, a small budget goes to about as many iterations as each has policies."""
@@ -291,150 +285,69 @@ class PairLearner(PopulationLearner):
 
     def adopt(self, policy: Policy) -> None:
         super().adopt(policy)
+        self.end()
+
+    def end(self) -> None:
         self._eases_in = False  # A later run starts from a policy that has learnt the task.
 
-    def mean_copies(self, population: int) -> int:
-        """Return the least number of the population's policies that are the mean itself."""
-        return max(1, round(population * self.settings.mean_share)) if self.problem.constraints else 0
-
     def update(self, plan: Plan, progress: float) -> dict[str, float]:
-        settings = self.settings
-        deviation = self.deviation(progress)
+        problem, deviation = self.problem, self.deviation(progress)
 
         # 1. Sample mirrored pairs, and fill the population up with the mean.
         population = self.population(plan)
-        pairs = max((population - self.mean_copies(population)) // 2, 1)
+        copies = max(1, round(population * _MEAN_SHARE)) if problem.constraints else 0
+        pairs = max((population - copies) // 2, 1)
         paired = 2 * pairs
         samples = self.search.ask(pairs, deviation)
         means = np.tile(self.search.mean, (population - paired, 1))
 
         # 2. Estimate G and H. The two samples of a pair play the same episodes.
-        seeds = self.sampler.draw_seeds(self.rng, population * self.episodes_each(plan)).reshape(
-            population, -1
-        )
-        if settings.common_starts:
+        seeds = self.sampler.draw_seeds(self.rng, population * self.episodes_each(plan))
+        seeds = seeds.reshape(population, -1)
+        if self.settings.common_starts:
             seeds[pairs:paired] = seeds[:pairs]
         played = self.play(np.vstack([samples, means]), seeds)
-        constraints, errors = self._estimate_constraints(seeds[:paired], played.values, plan, progress)
+        sample_values, mean_values = np.split(played.values, [seeds[:paired].size], axis=1)
+        constraints = self._terms(sample_values).reshape(-1, paired, seeds.shape[1]).mean(axis=2)
+
+        # The mean's own cost sets the multipliers.
+        excess = self._excess(sample_values, mean_values, plan, progress)
+        if self._eases_in is None:
+            # Limits that the untrained policy keeps reward doing nothing. Others are part of the task.
+            self._eases_in = bool((excess.estimate <= excess.limit).all())
+        eased = min(progress / self.settings.ease_in, 1) if self._eases_in else 1
+        multipliers = self._multipliers.control(excess, eased)
 
         # 3 and 4. Choose the elites, and move the mean towards them.
-        strictness = self._strictness(played.values, seeds[:paired].size, progress)
-        self.search.tell(played.objectives[:paired], constraints, errors, self.step(progress), strictness)
-        return {
-            **self.columns(played, deviation),
-            **self.problem.columns(self.search.control_name, self.search.controls),
-        }
+        is_over = eased == 1 and bool((excess.estimate > excess.target).any())
+        self.search.tell(played.objectives[:paired], constraints, multipliers, self.step(progress), is_over)
+        return self.columns(played, deviation) | problem.columns("multiplier", multipliers)
 
-    def _estimate_constraints(
-        self, seeds: np.ndarray, values: np.ndarray, plan: Plan, progress: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ``constraints`` and ``errors`` of :meth:`PairedSearch.tell`.
+    def _excess(
+        self, sample_values: np.ndarray, mean_values: np.ndarray, plan: Plan, progress: float
+    ) -> Excess:
+        """Estimate the mean's cost, with the population's as a control variate.
 
-        ``values`` are those of the samples on their ``seeds``, and then those of the mean.
+        The mean plays few episodes, and an average over iterations would lag until the multipliers swing. So
+        only its offset from the population is averaged, and added to the population's latest cost.
         """
-        sample_values, mean_values = np.split(values, [seeds.size], axis=1)
-        # A CVaR's terms turn on a quantile, which the whole population estimates better than one sample.
-        terms = self.problem.terms(sample_values)
-        errors = self._violation_estimator.update(terms, mean_values, plan, progress)
+        costs = self._costs
+        if not mean_values.size:
+            return costs.excess(plan, progress)
+        is_first = not len(costs.totals)
+        costs.record(mean_values.T, np.ones(mean_values.shape[1]))
+        population, own = (costs.terms(values.T).mean(axis=0) for values in (sample_values, mean_values))
+        self._offset = self._offset + (1 if is_first else _OFFSET_RATE) * (own - population - self._offset)
+        # The mean's own episodes bound the estimate. If nothing is random, they are exact.
+        error = 3 * costs.terms(costs.totals).std(axis=0) / math.sqrt(mean_values.shape[1])
+        return costs.excess(plan, progress, np.clip(population + self._offset, own - error, own + error))
+
+    def _terms(self, values: np.ndarray) -> np.ndarray:
+        """Return the terms of the samples' episodes. A CVaR's quantile is that of them all."""
+        terms = self.problem.terms(values)
         for row, constraint in enumerate(self.problem.constraints.values()):
             if isinstance(constraint, Chance):
                 # Where every episode fails a chance is flat, so milder failures count for a little less.
-                ranks = np.unique(sample_values[row], return_inverse=True)[1]
-                terms[row] *= 1 + _SEVERITY_WEIGHT * ranks / seeds.size
-        return terms.reshape(len(terms), *seeds.shape).mean(axis=2), errors
-
-    def _strictness(self, values: np.ndarray, sampled: int, progress: float) -> float:
-        """Return how far the limits are in force, from 0 to 1. ``sampled`` episodes precede the mean's."""
-        if self._eases_in and not self._eased_iterations:
-            # Limits that the untrained policy keeps reward doing nothing. Others are part of the task.
-            if sampled < values.shape[1]:
-                values = values[:, sampled:]
-            keeps = self.problem.terms(values).mean(axis=1) <= self.problem.limits
-            self._eases_in = bool(keeps.size and keeps.all())
-        if not self._eases_in:
-            return 1.0
-        if self.settings.ease_in is None:
-            strictness = max(progress / _LONGEST_EASING, self._eased_iterations / _EASING_ITERATIONS)
-        else:
-            strictness = progress / self.settings.ease_in
-        self._eased_iterations += 1
-        self._eased_share = progress
-        self._eases_in = strictness < 1
-        return min(strictness, 1.0)
-
-    def hyperparameters(self) -> dict[str, Any]:
-        chosen = {"ease_in": self._eased_share} if self.settings.ease_in is None else {}
-        return super().hyperparameters() | chosen
-
-
-class ViolationEstimator(Stateful):
-    """Estimate how far the search's mean is over each cost target, with the population as a control variate.
-
-    The mean plays few episodes, so an average of them alone lags until the PI controller swings. The
-    estimate is that average, over about ``window`` episodes, plus how far the population's latest cost is
-    from its own average over the same iterations.
-    """
-
-    resizable: ClassVar[Declaration] = {"of_mean": "_mean_values", "of_population": "_population_costs"}
-
-    _POPULATION_EPISODES = 1000
-    """The episodes that make up the population's latest cost, unless they take over ``_LONGEST_DELAY``."""
-    _LONGEST_DELAY = 5
-    """In iterations."""
-    _LONGEST_MEMORY = 0.125
-    """As a share of the run. The population's offset from the mean shrinks as the deviation does."""
-    _CONTRADICTION = 3.0
-    """The standard errors by which the mean's latest episodes must contradict the estimate to overrule it."""
-    _LEAST_NOISE = 0.3
-    """As a share of the population's spread. A cost with no noise needs a margin too, for the jitter."""
-
-    def __init__(self, problem: CMDP, window: int) -> None:
-        self._problem = problem
-        self._window = window
-        self._mean_values = np.zeros((len(problem.constraints), 0))
-        self._population_costs = np.zeros((len(problem.constraints), 0))
-
-    def update(
-        self, sample_terms: np.ndarray, mean_values: np.ndarray, plan: Plan, progress: float
-    ) -> np.ndarray:
-        """Take in one iteration.
-
-        Args:
-            sample_terms: The constraints' terms in the samples' episodes, (limits, episodes).
-            mean_values: The constraints' values in the mean's episodes, (limits, episodes).
-
-        Returns:
-            (limits,): the mean's excess over each cost target, in standard deviations of one episode.
-        """
-        limits, episodes = mean_values.shape
-        if not mean_values.size:
-            return np.zeros(limits)
-        window = math.ceil(self._window / episodes)
-        if plan.episodes is not None:
-            iterations = plan.episodes / (sample_terms.shape[1] + episodes)
-            window = min(window, max(round(self._LONGEST_MEMORY * iterations), self._LONGEST_DELAY))
-        self._mean_values = np.hstack([self._mean_values, mean_values])[:, -window * episodes :]
-        population_costs = np.column_stack([self._population_costs, sample_terms.mean(axis=1)])[:, -window:]
-        self._population_costs = population_costs
-
-        delay = min(math.ceil(self._POPULATION_EPISODES / sample_terms.shape[1]), self._LONGEST_DELAY)
-        movement = population_costs[:, -delay:].mean(axis=1) - population_costs.mean(axis=1)
-        terms = self._problem.terms(self._mean_values)
-        estimate = terms.mean(axis=1) + movement
-        noise = terms.std(axis=1)
-        if episodes > 1 and terms.shape[1] % episodes == 0:
-            by_iteration = terms.reshape(limits, -1, episodes)
-            noise = np.sqrt(by_iteration.var(axis=2, ddof=1).mean(axis=1))
-            latest = by_iteration[:, -1].mean(axis=1)
-            tolerance = self._CONTRADICTION * noise / math.sqrt(episodes)
-            estimate = np.clip(estimate, latest - tolerance, latest + tolerance)
-
-        spread = sample_terms.std(axis=1)
-        deviations = np.maximum(noise, self._LEAST_NOISE * spread)
-        target = plan.cost_target(self._problem.limits, deviations, progress)
-        # A cost with a heavy tail has a standard deviation many times its limit, beside which any excess
-        # looks small. The mean absolute deviation is scaled here to equal it for a Gaussian.
-        pooled = [terms, sample_terms]
-        robust = [np.abs(x - x.mean(axis=1, keepdims=True)).mean(axis=1) for x in pooled]
-        scale = np.minimum(np.maximum(noise, spread), math.sqrt(math.pi / 2) * np.maximum(*robust))
-        return (estimate - target) / (scale + 1e-12)
+                ranks = np.unique(values[row], return_inverse=True)[1]
+                terms[row] *= 1 + _SEVERITY_WEIGHT * ranks / len(ranks)
+        return terms

@@ -4,38 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from agents.learning.migrations import new_tracker
+from agents.learning.migrations import multipliers_at, new_tracker
 
 Stored = dict[str, Any]
-
-# Settings that format 1 did not store, with the values that it used.
-_IMPLIED_SETTINGS = {
-    "first_threshold": 0.5,
-    "kp": 6.0,
-    "ki": 0.03,
-    "max_error": 0.25,
-    "scale_rate": 0.05,
-    "mean_share": 1 / 12,
-    "cost_window": 640,
-    "retreat": 0.0,
-    "warmup": 0.0,
-    "init_scale": 0.0,
-}
 
 
 def migrate(stored: Stored, version: int) -> None:
     """Rewrite a saved CCE agent, in place, from format ``version`` to the next."""
-    if version == 1:
-        _from_version_1(stored)
-    elif version == 2:
-        _from_version_2(stored)
-    elif version == 3:
-        _from_version_3(stored)
+    {1: _from_version_1, 2: _from_version_2, 3: _from_version_3}[version](stored)
 
 
 def _from_version_1(stored: Stored) -> None:
-    """Rewrite the file's ``settings`` and ``learner`` in place."""
-    stored["settings"] |= _IMPLIED_SETTINGS
+    stored["settings"] |= {"ease_in": 0.0, "init_scale": 0.0}  # It did not store these.
     learner = stored["learner"]
     if learner["moments"] is not None:
         count = float(learner["moments"][0, 0])
@@ -43,24 +23,15 @@ def _from_version_1(stored: Stored) -> None:
         learner["moments"] = {"count": count, "mean": mean, "variance": np.maximum(square - mean**2, 0)}
     if stored["settings"]["update"] == "pairs":
         search = learner["search"]
-        learner["search"] = {
-            "mean": search["mean"],
-            "mean_squares": search["spreads"],
-            "controller": {"integral": search["integral"], "smoothed": np.zeros_like(search["integral"])},
-            "pairs_alike": 0,
-        }
-        gauge = learner.pop("gauge")
-        learner["estimator"] = {"of_mean": gauge["probes"], "of_population": gauge["population"]}
+        search |= {"mean_squares": search["spreads"], "controller": {"integral": search["integral"]}}
+        search["pairs_alike"] = 0
 
 
 def _from_version_2(stored: Stored) -> None:
-    """Rewrite the file's ``learner`` in place."""
     learner = stored["learner"]
     if learner is None:
         return
-    if stored["settings"]["update"] != "elites":
-        learner.pop("warms_up", None)
-        learner |= {"eases_in": False, "eased_iterations": 0, "eased_share": 0.0}
+    learner["eases_in"] = False
     # Inputs with a unit range were left as they are. Moments of 0 and 1 keep the policy what it was.
     moments, policy = learner["moments"], stored["policy"]
     if moments is not None and policy.get("shift") is not None:
@@ -70,12 +41,20 @@ def _from_version_2(stored: Stored) -> None:
 
 
 def _from_version_3(stored: Stored) -> None:
-    """Hand a controller's paired search over to the fitted one, at the same mean and with no episodes yet."""
     settings, learner = stored["settings"], stored["learner"]
-    if not (stored["arguments"].get("parameters") and settings["update"] == "paired_elites"):
+    update = settings["update"]
+    if settings.get("ease_in") is None:
+        settings["ease_in"] = 0.15
+    if update == "paired_elites" and stored["arguments"].get("parameters"):
+        # The fitted search takes over, at the same mean and with no episodes yet.
+        settings |= {"update": "fitted_elites", "elite_fraction": 0.05, "step": 0.6, "final_step": 0.6}
+        settings |= {"deviation": 1.0, "final_deviation": 0.33, "validation": 0.25}
+    if learner is None or update == "elites":
         return
-    settings |= {"update": "fitted_elites", "elite_fraction": 0.05, "step": 0.6, "final_step": 0.6}
-    settings |= {"deviation": 1.0, "final_deviation": 0.33}
-    if learner is not None:
-        costs = new_tracker(len(stored["constraints"]))
-        learner |= {"search": {"mean": learner["average"]}, "trials": None, "costs": costs}
+    control = learner["search"]["controller"]["integral"]
+    if update == "paired_elites":  # It was subtracted from a threshold, which is now set by the multiplier.
+        control = (1.2 - settings["first_threshold"] + control) / 0.8
+    learner |= {"multipliers": multipliers_at(np.exp(control)), "costs": new_tracker(len(control))}
+    learner["offset"] = np.zeros(len(control))
+    if settings["update"] == "fitted_elites":
+        learner |= {"search": {"mean": learner["average"]}, "trials": None}

@@ -6,7 +6,6 @@ meet the same luck and are compared only with each other, and the deviation foll
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -14,141 +13,78 @@ import numpy as np
 from agents.base.state import Declaration
 from agents.cce.elites import elite_weights, violation
 from agents.cce.gaussian import Gaussian
-from agents.learning.multipliers import PID
 from agents.learning.statistics import moving_magnitude, safe_divisor
 
-# Dimensions for each pair. In more, random offsets are nearly orthogonal and equally long.
-_ORTHOGONAL_UP_TO = 4
-_TIE_WEIGHT = 0.15
-"""The objective's weight in breaking a tie of cost: well under that of a real difference."""
-_TIE_BREAKING_ERRORS = (0.75, 3.0)
-"""In deviations of an episode's cost. Nearer its target, the mean needs the cost's undivided pull to settle
-inside. Further off, the objective would outvote the few pairs that show a way back."""
+_SCALE_RATE = 0.05
+"""The newest iteration's weight in the running size of the pairs' differences."""
+_RETREAT = 0.1
 _PAIRS_UNTIL_RETREAT = 64  # a cost that differs in one pair of ten is then missed once in a thousand times
-
-
-@dataclass(frozen=True)
-class Gains:
-    """The settings of a paired search. :class:`CCESettings` explains each."""
-
-    elite_fraction: float
-    first_threshold: float
-    kp: float
-    ki: float
-    max_error: float
-    scale_rate: float
-    retreat: float
-
-
-def _orthonormalized(offsets: np.ndarray) -> np.ndarray:
-    """Make random rows orthonormal, in blocks of as many as there are columns.
-
-    An iteration then no longer probes one direction twice and misses another (Choromanski et al., 2018).
-    """
-    count, dimension = offsets.shape
-    blocks = []
-    for start in range(0, count, dimension):
-        q, r = np.linalg.qr(offsets[start : start + dimension].T)
-        blocks.append((q * np.sign(np.diag(r))).T)
-    return np.vstack(blocks)
+_THRESHOLD, _THRESHOLD_SLOPE = 1.2, 0.8
+"""A limit's threshold at a multiplier of 1, and its fall with the logarithm of that. Over the multiplier's
+range it goes from passing every sample to passing none."""
 
 
 class PairedSearch(Gaussian, ABC):
-    """Mirrored sampling, with a PI controller for each limit. A subclass turns its output into weights.
+    """Mirrored sampling. A subclass weights the pairs, given a Lagrange multiplier for each limit."""
 
-    Attributes:
-        controls: (limits,) the PI controllers' latest outputs: thresholds or multipliers.
-    """
+    saved: ClassVar[Declaration] = {"mean_squares": "_mean_squares", "pairs_alike": "_saturated_pairs"}
 
-    saved: ClassVar[Declaration] = {
-        "mean_squares": "_mean_squares",
-        "controller": "_pid",
-        "pairs_alike": "_saturated_pairs",
-    }
-    control_name: ClassVar[str]
-    _integral_range: ClassVar[tuple[float, float]]
-    _easing_range: ClassVar[tuple[float, float]]
-    """The cap on a PI controller's output, at a strictness of 0 and just below 1."""
-
-    def __init__(self, mean: np.ndarray, limits: np.ndarray, gains: Gains, rng: np.random.Generator) -> None:
+    def __init__(self, mean: np.ndarray, limits: int, rng: np.random.Generator) -> None:
         super().__init__(mean.astype(np.float32))
-        self.controls = np.zeros(len(limits))
-        self._gains = gains
         self._rng = rng
-        self._pid = PID(len(limits), gains.kp, gains.ki, integral_range=self._integral_range)
-        self._mean_squares = np.zeros(1 + len(limits))  # of the pairs' differences: objective, constraints
+        self._mean_squares = np.zeros(1 + limits)  # of the pairs' differences: objective, constraints
         self._saturated_pairs = 0
         self._offsets = np.zeros((0, len(mean)), dtype=np.float32)
 
     def ask(self, pairs: int, deviation: float) -> np.ndarray:
         """Return (2 * pairs, dimension): the first sample of every pair, then the mirror image of each."""
         self._offsets = self.draw(self._rng, pairs, deviation)
-        if len(self.mean) <= _ORTHOGONAL_UP_TO * pairs:
-            self._offsets = _orthonormalized(self._offsets) * (deviation * len(self.mean) ** 0.5)
         return np.concatenate([self.mean + self._offsets, self.mean - self._offsets])
 
     def tell(
         self,
         objective: np.ndarray,
         constraints: np.ndarray,
-        errors: np.ndarray,
+        multipliers: np.ndarray,
         step: float,
-        strictness: float = 1.0,
+        is_over: bool,
     ) -> None:
         """Move the mean by ``step`` times the weighted sum of the pairs' offsets.
 
         Args:
             objective: (samples,).
             constraints: (limits, samples).
-            errors: (limits,) the mean's own excess over each cost target, in standard deviations of one
-                episode.
-            strictness: From 0, where the limits hardly count, to 1. It caps the PI controllers' outputs.
+            multipliers: (limits,), in units in which 1 weighs a constraint like the objective.
+            is_over: Whether the mean misses a cost target that is in force.
         """
         pairs = len(self._offsets)
         values = np.vstack([objective, constraints])
         differences = values[:, :pairs] - values[:, pairs:]
         squares = (differences**2).mean(axis=1)
-        self._mean_squares = moving_magnitude(self._mean_squares, squares, self._gains.scale_rate)
+        self._mean_squares = moving_magnitude(self._mean_squares, squares, _SCALE_RATE)
         estimates = differences / np.sqrt(safe_divisor(self._mean_squares))[:, None]
 
-        weights = self._weights(estimates, self._control(self._pid_output(errors, strictness)), errors)
+        # A cost that is over its target and has stopped differing is a sign of saturated actions, from which
+        # no sample shows the way back. Shrinking the mean desaturates them.
+        is_saturated = is_over and self._mean_squares[1:].any() and not squares[1:].any()
+        self._saturated_pairs = self._saturated_pairs + pairs if is_saturated else 0
+        if self._saturated_pairs >= _PAIRS_UNTIL_RETREAT:
+            self.mean = self.mean * (1 - _RETREAT)
+            return
 
+        # A limit that is kept, and on which every pair ties, leaves the choice to the objective.
+        weights = self._weights(estimates, np.where((squares[1:] > 0) | is_over, multipliers, 1.0))
         # Where the objective is flat, the cost alone would lead to doing nothing. It steers only if it must.
-        over_target = (errors > 0) & (strictness == 1)
-        if not squares[0] and not over_target.any():
+        if not squares[0] and not is_over:
             weights = np.zeros(pairs)
         # On a plateau, take a random step if the objective has never varied or a target is missed.
-        if not weights.any() and (not self._mean_squares[0] or over_target.any()):
+        if not weights.any() and (not self._mean_squares[0] or is_over):
             weights = np.ones(pairs)
         # The norm is that of a plain average, so a step is no shorter where few pairs differ.
-        weights = weights / safe_divisor(np.linalg.norm(weights) * np.sqrt(pairs))
-
-        # A cost that is far over its target and has stopped differing within pairs is a sign of saturated
-        # actions, from which no sample shows the way back. Shrinking the mean desaturates them.
-        stopped_differing = (squares[1:] == 0) & (self._mean_squares[1:] > 0)
-        saturated = (stopped_differing & over_target & (errors > self._gains.max_error)).any()
-        self._saturated_pairs = self._saturated_pairs + pairs if saturated else 0
-        if self._gains.retreat and self._saturated_pairs >= _PAIRS_UNTIL_RETREAT:
-            self.mean = self.mean * (1 - self._gains.retreat)
-        else:
-            self._move(step * weights, self._offsets)
-
-    def _pid_output(self, errors: np.ndarray, strictness: float) -> np.ndarray:
-        output = self._pid.update(np.clip(errors, -self._gains.max_error, self._gains.max_error))
-        if strictness == 1:
-            return output
-        cap = np.interp(strictness, (0, 1), self._easing_range)
-        # The integral must not wind up behind the cap.
-        most_proportional = self._gains.kp * self._gains.max_error
-        self._pid.integral = np.minimum(self._pid.integral, max(cap - most_proportional, 0))
-        return np.minimum(output, cap)
+        self._move(step * weights / safe_divisor(np.linalg.norm(weights) * np.sqrt(pairs)), self._offsets)
 
     @abstractmethod
-    def _control(self, output: np.ndarray) -> np.ndarray:
-        """Set :attr:`controls` from the PI controllers' output. Returns what :meth:`_weights` needs."""
-
-    @abstractmethod
-    def _weights(self, estimates: np.ndarray, controls: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    def _weights(self, estimates: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         """Return (pairs,): the weight of each pair's first sample less that of its mirror image.
 
         ``estimates`` is (1 + limits, pairs): the first sample's objective and constraints less its mirror
@@ -159,50 +95,29 @@ class PairedSearch(Gaussian, ABC):
 class PairedElites(PairedSearch):
     """The elite rule of Wen and Topcu (2018, equation 2) on paired estimates, with equal weights.
 
-    Those estimates are relative, so a threshold stands for each limit. It starts at ``first_threshold``
-    and falls while the mean is over its cost target, until too few samples are within it and the safest
-    lead.
+    Those estimates are relative, so a threshold stands for each limit: how much costlier than its mirror
+    image a sample may be. It falls as the multiplier rises, until too few samples pass and the safest lead.
     """
 
-    control_name = "threshold"
-    _integral_range = (-1.5, 1.0)  # the threshold then passes from nearly every sample to nearly none
-    _easing_range = (-1.5, 1.0)
+    def __init__(
+        self, mean: np.ndarray, limits: int, rng: np.random.Generator, elite_fraction: float
+    ) -> None:
+        super().__init__(mean, limits, rng)
+        self._elite_fraction = elite_fraction
 
-    def _control(self, output: np.ndarray) -> np.ndarray:
-        self.controls = self._gains.first_threshold - output
-        return self.controls
-
-    def _weights(self, estimates: np.ndarray, controls: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    def _weights(self, estimates: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         samples = np.hstack([estimates, -estimates])
-        positive = samples[0] - samples[0].min() + 1
         objective, costs = samples[0], samples[1:]
-        # A cost that is rare, or that nearly every episode pays, ties in most pairs, and a threshold below 0
-        # would leave the objective no say. So it breaks ties where it goes with a lower cost, and on the
-        # long way back to a limit, where the task would otherwise be unlearned.
-        least, most = _TIE_BREAKING_ERRORS
-        breaks_ties = (costs @ objective < 0) | ((least < errors) & (errors < most))
-        costs = np.where((costs == 0) & breaks_ties[:, None], -_TIE_WEIGHT * objective, costs)
-        excess = violation(costs.T, controls)
-        weights = elite_weights(positive, excess, self._gains.elite_fraction, 0.0, equal=True)
+        excess = violation(costs.T, _THRESHOLD - _THRESHOLD_SLOPE * np.log(multipliers))
+        weights = elite_weights(
+            objective - objective.min() + 1, excess, self._elite_fraction, 0.0, equal=True
+        )
         first, mirrored = np.split(weights, 2)
         return first - mirrored
 
 
 class MirroredStrategies(PairedSearch):
-    """Mirrored evolution strategies (Salimans et al., 2017) on ``objective - multipliers @ constraints``.
+    """Mirrored evolution strategies (Salimans et al., 2017) on ``objective - multipliers @ constraints``."""
 
-    A multiplier is ``exp(integral + kp * error)``, in units of the paired differences.
-    """
-
-    control_name = "multiplier"
-    _integral_range = (-5.0, 4.0)  # from a cost that hardly counts to one that is all that counts
-    _easing_range = (-3.0, 1.0)
-
-    def _control(self, output: np.ndarray) -> np.ndarray:
-        multipliers = np.exp(output)
-        scales = np.sqrt(safe_divisor(self._mean_squares))
-        self.controls = multipliers * scales[0] / scales[1:]
-        return multipliers
-
-    def _weights(self, estimates: np.ndarray, controls: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        return estimates[0] - controls @ estimates[1:]
+    def _weights(self, estimates: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+        return estimates[0] - multipliers @ estimates[1:]

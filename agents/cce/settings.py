@@ -24,7 +24,6 @@ _DEFAULTS_BY_UPDATE: dict[str, dict[str, Any]] = {
         "elite_fraction": 0.05,
         "validation": 0.25,
     },
-    "pairs": {"kp": 6.0},
     "elites": {
         "population": 50,
         "hidden": (16, 16),
@@ -41,29 +40,15 @@ TABLE_DEFAULTS: dict[str, Any] = {
     "final_deviation": 0.7,
     "step": 0.5,
     "final_step": 0.14,
-    # A table's samples differ in a few states, and the one that meets a sparse reward often pays for it too.
-    "first_threshold": 1.5,
-    "kp": 9.0,  # so that the threshold still falls below 0 as soon as the mean is well over its target
 }
-TUNING_DEFAULTS: dict[str, Any] = {"update": "fitted_elites", "ease_in": 0.0, "retreat": 0.0}
+TUNING_DEFAULTS: dict[str, Any] = {"update": "fitted_elites", "ease_in": 0.0}
 NETWORK_ONLY = ("hidden", "activation", "init_scale", "stochastic", "normalize_observations")
-_UNPAIRED_ONLY = ("growth", "step_decay", "mixing", "mixing_decay", "smoothing", "objective_floor", "bound")
-_PAIRED_ONLY = (
-    "ease_in",
-    "mean_share",
-    "cost_window",
-    "first_threshold",
-    "kp",
-    "ki",
-    "max_error",
-    "scale_rate",
-    "retreat",
-)
+_ELITES_ONLY = ("growth", "step_decay", "mixing", "mixing_decay", "smoothing", "objective_floor", "bound")
 _IGNORED = {
-    "fitted_elites": (*_UNPAIRED_ONLY, *_PAIRED_ONLY),
-    "paired_elites": _UNPAIRED_ONLY,
-    "pairs": (*_UNPAIRED_ONLY, "elite_fraction", "first_threshold"),
-    "elites": (*_PAIRED_ONLY, "final_deviation", "final_step"),
+    "fitted_elites": (*_ELITES_ONLY, "ease_in"),
+    "paired_elites": _ELITES_ONLY,
+    "pairs": (*_ELITES_ONLY, "elite_fraction"),
+    "elites": ("ease_in", "final_deviation", "final_step"),
 }
 
 
@@ -72,7 +57,7 @@ class CCESettings(Settings, EliteSettings):
     """Parameters are searched in units of ``1 / sqrt(fan_in)``, so deviations suit any network.
 
     For a table the unit is 4 logits, and for a controller an eighth of each parameter's range.
-    A table has ``first_threshold=1.5``, ``kp=9``, a step from 0.5 to 0.14, and a deviation from 0.95 to 0.7.
+    A table has a step from 0.5 to 0.14, and a deviation from 0.95 to 0.7.
 
     Attributes:
         update: ``"fitted_elites"``, a controller's default, is the paper's elite rule on models of every
@@ -82,29 +67,21 @@ class CCESettings(Settings, EliteSettings):
             ``"elites"`` is its Algorithm 1 unaided, by default with ``population=50``,
             ``hidden=(16, 16)``, ``deviation=0.95``, ``step=0.7``,
             ``elite_fraction=0.2``, ``init_scale=0`` and ``normalize_observations=False``.
-            ``"pairs"`` is mirrored evolution strategies on a Lagrangian, by default with ``kp=6``.
+            ``"pairs"`` is mirrored evolution strategies on a Lagrangian.
             That and ``"paired_elites"`` are the *paired* updates.
             ``growth``, ``step_decay``, ``mixing``, ``mixing_decay``, ``smoothing`` and
             ``objective_floor`` serve ``"elites"`` alone.
-        population: Policies in an iteration. None takes 6 to 50, as the budget allows.
-        episodes: Episodes for each policy. None takes 1 to 8, as the budget allows.
+        population: Policies in an iteration. None takes 7 to 50 as the budget allows, or for
+            ``"fitted_elites"`` 8 to 400, in fours.
+        episodes: Episodes for each policy. None takes 1 to 8 as the budget allows, or for
+            ``"fitted_elites"`` 1.
         common_starts: Whether policies that are compared play the same episodes.
-        deviation, final_deviation: The first deviation; if paired, it falls geometrically to the second.
-        step, final_step: alpha; if paired, it falls linearly to the second.
+        deviation, final_deviation: The first deviation. Except with ``"elites"``, it falls geometrically to
+            the second.
+        step, final_step: alpha. Except with ``"elites"``, it changes linearly to the second.
         ease_in: If paired, the share of an agent's first run over which the limits come into force, so that
-            it learns the task first. None means 100 iterations, or 20% of a shorter run. With 0, or if the
-            untrained policy breaks a limit, they are in force from the start.
-        retreat: If paired, the share by which the mean shrinks in an iteration while it is far over a
-            cost target and no pair differs in that cost any more.
-        mean_share: If paired, the share of the population that is the mean itself, to measure its cost.
-        cost_window: If paired, how many of the mean's latest episodes that measurement keeps.
-        first_threshold: With ``"paired_elites"``, how much costlier than its mirror image a sample may at
-            first be and still count as feasible, in root mean squares of those differences.
-        kp, ki: If paired, the proportional and integral gains of each limit's threshold, or of the
-            logarithm of its multiplier. The error is the mean's excess over its cost target, in
-            standard deviations of an episode's cost.
-        max_error: What that error is clipped to.
-        scale_rate: If paired, the newest iteration's weight in the running size of the pairs' differences.
+            it learns the task first. With 0, a controller's default, or if the untrained policy breaks a
+            limit, they are in force from the start.
         bound: With ``"elites"``, every parameter stays within plus or minus this.
         averaging: The returned policy averages the mean over about this share of the run.
         hidden, activation: The network. Discrete observations with Discrete actions get a table instead.
@@ -128,15 +105,7 @@ class CCESettings(Settings, EliteSettings):
     final_deviation: float = 0.25
     step: float = 0.9
     final_step: float = 0.25
-    ease_in: float | None = None
-    retreat: float = 0.1
-    mean_share: float = 1 / 12
-    cost_window: int = 640
-    first_threshold: float = 0.5
-    kp: float = 3.0
-    ki: float = 0.03
-    max_error: float = 0.25
-    scale_rate: float = 0.05
+    ease_in: float = 0.15
     bound: float = 10.0
     averaging: float = 0.02
     hidden: tuple[int, ...] = (32, 16)
@@ -152,21 +121,17 @@ class CCESettings(Settings, EliteSettings):
         EliteSettings.__post_init__(self)
         checks.choice("activation", self.activation, ("relu", "tanh"))
         self.check("episodes", checks.count, optional=True)
-        self.check("ease_in", checks.number, optional=True, at_least=0, at_most=1)
-        self.check("cost_window", checks.count)
+        self.check("ease_in", checks.number, at_least=0, at_most=1)
         self.check("init_scale", checks.number, optional=True, at_least=0)
         self.check("hidden", checks.layer_sizes)
         self.check("common_starts", checks.flag)
         for name in ("stochastic", "normalize_observations"):
             self.check(name, checks.flag, optional=True)
-        for name in ("deviation", "final_deviation", "bound", "max_error"):
+        for name in ("deviation", "final_deviation", "bound"):
             self.check(name, checks.number, above=0)
-        for name in ("first_threshold", "kp", "ki"):
-            self.check(name, checks.number, at_least=0)
-        for name in ("final_step", "gamma", "scale_rate", "mean_share"):
+        for name in ("final_step", "gamma"):
             self.check(name, checks.number, above=0, at_most=1)
-        for name in ("averaging", "retreat"):
-            self.check(name, checks.number, at_least=0, at_most=1)
+        self.check("averaging", checks.number, at_least=0, at_most=1)
 
     def _check_population(self, least: int = 2) -> None:
         if self.population is not None:

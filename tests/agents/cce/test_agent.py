@@ -103,7 +103,7 @@ def test_a_limit_of_zero_trains(seed):
     agent = CCE(env, hidden=[], seed=seed).learn(total_episodes=3000)
     assert np.isfinite([list(row.values()) for row in agent.history]).all()
     left, right = agent.predict([1.0])[0]
-    assert left <= 3
+    assert 0.3 < left <= 3
     assert right > 9
 
 
@@ -207,15 +207,12 @@ def test_a_new_search_adopts_a_policy_with_its_scaling():
 
 
 @pytest.mark.filterwarnings("ignore::agents.InfeasibleWarning")
-@pytest.mark.parametrize(("limit", "ease_in", "eases"), [(6, None, True), (6, 0, False), (4, None, False)])
-def test_a_first_run_eases_in_the_limits_that_its_untrained_policy_keeps(limit, ease_in, eases):
-    """The untrained policy sets the dial to 5. Under a threshold of 2 nearly every sample is feasible."""
-    agent = CCE(partial(dials, left=limit), ease_in=ease_in, hidden=[], seed=0).learn(total_episodes=500)
-    first = len(agent.history)
-    assert (0 < agent.hyperparameters["ease_in"] < 0.3) if eases else not agent.hyperparameters["ease_in"]
-    thresholds = [row["threshold_left"] for row in agent.learn(total_episodes=200).history]
-    assert (thresholds[0] == 2) == eases
-    assert thresholds[first] < 2
+@pytest.mark.parametrize(("limit", "ease_in", "eases"), [(5, 1, True), (5, 0, False), (4, 1, False)])
+def test_a_first_run_eases_in_the_limits_that_its_untrained_policy_keeps(limit, ease_in, eases, seed):
+    """The untrained policy sets the dial to 5, and the reward pulls it higher."""
+    agent = CCE(partial(dials, left=limit), ease_in=ease_in, hidden=[], seed=seed).learn(total_episodes=3000)
+    early = [row["multiplier_left"] for row in agent.history[: len(agent.history) // 5]]
+    assert (max(early) < 1.65) == eases
 
 
 def test_a_chance_steers_even_while_every_episode_breaks_it(seed):
@@ -256,7 +253,7 @@ def test_a_setting_that_the_update_ignores_gives_a_warning(settings):
 
 def test_settings_that_count_give_no_warning():
     with warnings.catch_warnings(action="error"):
-        CCE(Lever(), cost_limit=1, kp=1, elite_fraction=0.1)
+        CCE(Lever(), cost_limit=1, ease_in=0.5, elite_fraction=0.1)
         CCE(Lever(), cost_limit=1, update="elites", mixing=0.5)
 
 
