@@ -52,6 +52,13 @@ def test_the_printed_numbers_are_the_certified_policy(seed):
     assert agent.predict([1.0])[0].tolist() == setting(None, **agent.parameters).tolist()
 
 
+def test_the_path_runs_from_clearly_safe_to_about_the_limit(seed):
+    """The chance is 1 - 2 / left, so the limit is at 2.22."""
+    path = sorted(point.parameters["left"] for point in tuner(seed=seed).learn(total_episodes=1500).frontier)
+    assert len(path) >= 5
+    assert path[0] < 2 < 2.05 < path[-1] < 2.6
+
+
 class Count(gym.Env):
     """Three steps, each of which pays for saying its number."""
 
