@@ -1,6 +1,7 @@
 """On-policy actor-critics for constrained MDPs, in NumPy and numba.
 
-``learner.py`` has the iteration that they share. Each method's own file has its loss and its multiplier.
+``learner.py`` has the iteration that they share. ``lagrangian.py`` adds the multipliers. Each method's
+own file has its loss.
 """
 
 from agents.actor_critic.focops import FOCOPS
