@@ -14,7 +14,7 @@ from tests.fixtures.v2.controllers import Damper, lean
 from tests.fixtures.v3 import controllers as controllers_3
 from tests.fixtures.v3.plant.heater import PI, Heater, peak
 
-V1, V2, V3 = (Path(__file__).parent / "fixtures" / version for version in ("v1", "v2", "v3"))
+V1, V2, V3, V4 = (Path(__file__).parent / "fixtures" / f"v{version}" for version in (1, 2, 3, 4))
 ACTIONS = json.loads((V1 / "actions.json").read_text())
 ACTIONS_2 = json.loads((V2 / "actions.json").read_text())
 ACTIONS_3 = json.loads((V3 / "actions.json").read_text())
@@ -158,6 +158,22 @@ def test_a_certificate_of_format_2_holds_for_a_controller_and_a_function_of_epis
 
 def test_a_run_folder_with_a_controller_keeps_its_gain():
     assert agents.load(PLANT / "run", controller=PI).improvement.mean == pytest.approx(2.868, abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "arguments"), [("tuned", {"controller": PI}), ("held-midway", {})])
+def test_a_file_of_format_4_acts_as_it_did_and_finishes_its_run(name, arguments):
+    expected = json.loads((V4 / "actions.json").read_text())[name]
+    agent = agents.load(V4 / f"{name}.npz", Heater, **arguments)
+    actions, _ = agent.predict(np.array(expected["observations"]), episode_start=True, deterministic=True)
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    assert (agent.finished, bool(agent.certificate)) == (expected["finished"], expected["certified"])
+    assert (agent.resume().num_timesteps > expected["timesteps"]) == (not expected["finished"])
+
+
+def test_a_certificate_of_format_3_holds_in_its_scenarios_for_its_agent_alone():
+    assert agents.verify(V4 / "tuned.json", agents.load(V4 / "tuned.npz", Heater, controller=PI), Heater)
+    assert not agents.verify(V4 / "tuned.json", PI, Heater)
 
 
 @pytest.mark.parametrize(
