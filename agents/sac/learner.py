@@ -251,8 +251,7 @@ class SACLearner(Learner):
 
     @property
     def _gamma(self) -> float:
-        schedule = SACSchedule(*self._schedule)
-        return self.settings.discount(self.problem.horizon, schedule.earlier_steps + schedule.budget)
+        return self.settings.discount(self.problem.horizon)
 
     # What the training loop asks of a learner
 

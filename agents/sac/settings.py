@@ -8,7 +8,6 @@ import numpy as np
 
 from agents.base import checks
 from agents.learning.learner import Plan
-from agents.learning.returns import lookahead
 from agents.learning.window import EASE_IN, MultiplierSettings
 from agents.rollouts.sampler import Sampler
 
@@ -134,10 +133,9 @@ class SACSettings(MultiplierSettings):
             return self.critic_hidden
         return CRITIC_WIDTHS[inputs > _FEW_INPUTS]
 
-    def discount(self, horizon: int, steps: int) -> float:
-        """Return ``gamma``. These critics' errors compound, so they look half as far as on-policy ones."""
-        ahead = max(lookahead(horizon, steps, self.action_repeat) / 2, 10)
-        return 1 - 1 / ahead if self.gamma is None else self.gamma
+    def discount(self, horizon: int) -> float:
+        """Return ``gamma``. These critics' errors compound, so they look only an eighth of an episode ahead."""
+        return 1 - 1 / min(max(horizon / 8, 10), 100) if self.gamma is None else self.gamma
 
     def return_steps(self, gamma: float) -> int:
         """Return ``n_steps``."""

@@ -21,8 +21,7 @@ def test_the_controller_mostly_lands():
     assert crashes(plants["lander_controller"]) < 0.3
 
 
-def test_sac_learns_to_stay_in_the_air_if_it_looks_far_enough_ahead(seed):
-    """So small a budget gets a look-ahead of under 20 steps by default, and a crash is seen too late."""
-    agent = SACLagrangian(plants["make_lander"](), constraints=LIMIT, gamma=0.99, seed=seed)
+def test_sac_learns_to_stay_in_the_air(seed):
+    agent = SACLagrangian(plants["make_lander"](), constraints=LIMIT, seed=seed)
     assert crashes(agent) == 1
     assert crashes(agent.learn(total_timesteps=12_000)) < 0.7
