@@ -134,8 +134,8 @@ class SACSettings(MultiplierSettings):
         return CRITIC_WIDTHS[inputs > _FEW_INPUTS]
 
     def discount(self, horizon: int) -> float:
-        """Return ``gamma``. These critics' errors compound, so they look only an eighth of an episode ahead."""
-        return 1 - 1 / min(max(horizon / 8, 10), 100) if self.gamma is None else self.gamma
+        """Return ``gamma``. These critics' errors compound, so they look a fifth of an episode ahead."""
+        return 1 - 1 / min(max(horizon / 5, 10), 100) if self.gamma is None else self.gamma
 
     def return_steps(self, gamma: float) -> int:
         """Return ``n_steps``."""
