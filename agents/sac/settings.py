@@ -20,6 +20,8 @@ _LEAST_STEPS = 8
 _FEW_INPUTS = 12
 """Up to so many features and actions, critics of 64 x 64 have been enough."""
 CRITIC_WIDTHS = ((64, 64), (128, 128))
+_LOOKAHEAD = (100, 200, 500), (10, 20, 100)
+"""Time limits, and the steps that the critics look ahead under each."""
 _BACKUPS = 33
 """An n-step return is as long as it takes for about so many backups to span the look ahead."""
 PRICE = 10.0
@@ -134,8 +136,8 @@ class SACSettings(MultiplierSettings):
         return CRITIC_WIDTHS[inputs > _FEW_INPUTS]
 
     def discount(self, horizon: int) -> float:
-        """Return ``gamma``. These critics' errors compound, so they look a fifth of an episode ahead."""
-        return 1 - 1 / min(max(horizon / 5, 10), 100) if self.gamma is None else self.gamma
+        """Return ``gamma``. These critics' errors compound, so they look less far than on-policy ones."""
+        return 1 - 1 / float(np.interp(horizon, *_LOOKAHEAD)) if self.gamma is None else self.gamma
 
     def return_steps(self, gamma: float) -> int:
         """Return ``n_steps``."""
