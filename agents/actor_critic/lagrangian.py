@@ -14,9 +14,9 @@ from agents.learning.multipliers import Multipliers
 from agents.learning.window import MultiplierSettings
 from agents.rollouts.sampler import Sampler
 
-_RESTRAINT = 2.0
-"""In natural logarithms. With no replay buffer, a policy that has given the task up has nothing left to
-learn it from, so a first run's multipliers stay lower for longer."""
+_LATENESS = 6.0
+"""Under a multiplier over about 10 the policy gives the task up, and has no replay buffer to learn it from
+again. So the ceiling passes that only when the learning rate has fallen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +48,7 @@ class LagrangianLearner(ActorCriticLearner):
             return self._control.ascend(excess, self.settings.multiplier_lr, self.dual_ascent[1])
         if self.waits:
             return self._control.rest()
-        restraint = _RESTRAINT if self.schedule.ease_in else 0.0
-        return self._control.control(excess, float(self.ease.min(initial=1)), self.window.opening, restraint)
+        return self._control.control(excess, float(self.ease.min(initial=1)), self.window.opening, _LATENESS)
 
     def entropy_weight(self) -> float:
         """Shrink the bonus with the reward's share, unless the noise is only training's and buys a margin."""

@@ -79,7 +79,7 @@ class Multipliers(Stateful):
         self._pid.integral[:] = math.log(FIRST)
 
     def control(
-        self, excess: Excess, eased: float = 1.0, damping: float = 1.0, restraint: float = 0.0
+        self, excess: Excess, eased: float = 1.0, damping: float = 1.0, lateness: float = 2.0
     ) -> np.ndarray:
         """Move the multipliers so that each cost comes to its target, and return them.
 
@@ -89,13 +89,13 @@ class Multipliers(Stateful):
         Args:
             eased: How far easing in has come, from 0 to 1. It makes half of that rise.
             damping: The share of the proportional gain to use. The integral takes over what it gives up.
-            restraint: By how much the ceiling's logarithm starts lower. That fades over the run.
+            lateness: The power of the run's progress that makes the other half.
         """
         gain = damping * _PROPORTIONAL_GAIN
         self._pid.integral = self._pid.integral + (self._gain - gain) * self._pid.smoothed
         self._pid.kp = self._gain = gain
         self._pid.ki = min(_INTEGRAL_GAIN * excess.share, gain / 3)  # a longer step would set off swings
-        ceiling = LOG_RANGE[1] * (eased + excess.progress**2) / 2 - restraint * (1 - excess.progress)
+        ceiling = LOG_RANGE[1] * (eased + excess.progress**lateness) / 2
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
         self._pid.integral = np.minimum(self._pid.integral, ceiling)
         return self.values

@@ -32,7 +32,7 @@ def test_easing_in_holds_the_multiplier_down_at_first_and_not_in_the_end(kind):
         for e in (None, 0)
     )
     assert eased[6] < 0.6 * strict[6]
-    assert eased[-1] == pytest.approx(strict[-1], rel=0.1)  # The last update is just before the end.
+    assert eased[-1] == pytest.approx(strict[-1])
 
 
 @every_kind
