@@ -215,7 +215,7 @@ class Selection:
         # A round grows gradually, since the length of episodes and the pace are only guessed at first.
         part = min(self._sampler.part_size(self._survey.has_objective), 4 * played + 64)
         fits_one = budget.unit == "seconds" or self._room(end) >= len(progress.playing)
-        episodes = max(min(room // len(progress.playing), part), fits_one and not played)
+        episodes = max(min(room // len(progress.playing), part), int(fits_one and not played))
         with suppress(OutOfStepsError), budget.stopping_at(end):
             if episodes > min(played // 50, part - 1):
                 self._survey.play_together(progress.playing, self._survey.draw_seeds(episodes))

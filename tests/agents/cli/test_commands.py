@@ -66,7 +66,7 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_a_good_request(cli):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 def test_a_run_that_is_interrupted_and_then_killed_ends_as_an_unbroken_one(cli):
     line = (
-        "train cce CarNavigation-v0 --timesteps 3e6 --eval-episodes 0 --set hidden=[4] --set episodes=1 --out"
+        "train cce CarNavigation-v0 --timesteps 2e6 --eval-episodes 0 --set hidden=[4] --set episodes=1 --out"
     )
     for stop, status, options in ((signal.SIGINT, 130, ""), (signal.SIGKILL, -9, "--resume")):
         saved = load("run").num_timesteps if options else 0

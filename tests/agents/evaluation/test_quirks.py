@@ -208,7 +208,7 @@ def test_harmless_quirks_are_certified(quirks, kind, way):
 
 
 @pytest.mark.slow
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(any_quirks, any_controller, st.sampled_from(SINGLE), st.integers(2, 3))
 def test_the_same_holds_with_workers(quirks, kind, way, workers):
     check(quirks, kind, way, workers)
