@@ -58,7 +58,10 @@ def test_two_costs_are_each_held(kind, seed):
 @constrained
 def test_a_discounted_limit(kind, seed):
     agent = kind(throttle, cost_limit={"left": 1.5}, cost_gamma=0.5, seed=seed, **CLOSE).learn(36_000)
-    assert 1.2 < 1.5 * lever_totals(agent)[0] / 2 <= 1.5
+    discounted = 1.5 * lever_totals(agent)[0] / 2
+    assert (1.2 if kind is CPO else 1.05) < discounted <= 1.5  # a path has steps of about 0.4
+    assert agent.validation.estimates["left"] == pytest.approx(discounted, abs=0.1)
+    assert np.mean([row["cost_left"] for row in agent.history[-10:]]) > 1.3  # A plain limit would give 1.12.
 
 
 @constrained
