@@ -1,11 +1,13 @@
 """Hash data: numbers, strings, arrays and tensors, in containers and in plain objects."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+_ATOMS = (str, bytes, int, float, complex, range, type(None))
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -16,31 +18,35 @@ def _attributes(value: object) -> dict[str, Any]:
     }
 
 
-def _tokens(value: Any, skip: Collection[str], outer: tuple[int, ...]) -> Iterator[bytes]:
+def _write(tokens: list[bytes], value: Any, skip: Collection[str], outer: tuple[int, ...]) -> None:
     if hasattr(value, "detach"):  # a tensor of torch
         value = value.detach().cpu().double().numpy()
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        yield f"{value.dtype.str}{value.shape}".encode() + value.tobytes()
-    elif isinstance(value, str | bytes | int | float | complex | range | None):
-        yield repr(value).encode()
+    if isinstance(value, _ATOMS):
+        tokens.append(repr(value).encode())
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        tokens.append(f"{value.dtype.str}{value.shape}".encode() + value.tobytes())
     elif id(value) not in outer:
-        if isinstance(value, Mapping):
-            kind, parts = "mapping", value
+        parts: Iterable[tuple[Any, Any]]
+        if type(value) in (list, tuple):  # the usual case, and far quicker to test than Collection
+            kind, parts = "sequence", enumerate(value)
+        elif isinstance(value, Mapping):
+            kind, parts = "mapping", value.items()
         elif isinstance(value, Collection):
             ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
-            kind, parts = "sequence", dict(enumerate(ordered))
+            kind, parts = "sequence", enumerate(ordered)
         elif callable(value):
-            kind, parts = getattr(value, "__name__", type(value).__name__), {}
+            kind, parts = getattr(value, "__name__", type(value).__name__), ()
         else:
-            kind, parts = type(value).__name__, _attributes(value)
-        yield f"{kind}(".encode()
-        for key, part in parts.items():
+            kind, parts = type(value).__name__, _attributes(value).items()
+        tokens.append(f"{kind}(".encode())
+        outer = (*outer, id(value))
+        for key, part in parts:
             if key not in skip:
-                yield repr(key).encode()
-                yield from _tokens(part, skip, (*outer, id(value)))
-        yield b")"
+                tokens.append(repr(key).encode())
+                _write(tokens, part, skip, outer)
+        tokens.append(b")")
 
 
 def digest(data: Any, *, skip: Collection[str] = ()) -> str:
@@ -49,7 +55,6 @@ def digest(data: Any, *, skip: Collection[str] = ()) -> str:
     Args:
         skip: Keys and attributes to leave out.
     """
-    hasher = hashlib.sha256()
-    for token in _tokens(data, skip, ()):
-        hasher.update(token + b",")
-    return hasher.hexdigest()
+    tokens: list[bytes] = []
+    _write(tokens, data, skip, ())
+    return hashlib.sha256(b",".join([*tokens, b""])).hexdigest()

@@ -8,7 +8,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from agents.base import fingerprint, spaces
-from agents.rollouts.plain_loop import Episode
+from agents.rollouts.plain_loop import Episode, stacked
 from agents.rollouts.sampler import Sampler
 
 ROUNDING = 1e-6
@@ -53,7 +53,7 @@ def first_mismatch(space: Space, first: Sequence[Any], second: Sequence[Any], ro
         differs[unlike.reshape(steps, -1).any(axis=1)] = True
 
     if steps:
-        spaces.map_leaves(compare, spaces.stack(space, first[:steps]), spaces.stack(space, second[:steps]))
+        spaces.map_leaves(compare, stacked(space, first[:steps]), stacked(space, second[:steps]))
     return int(differs.argmax()) if differs.any() else None
 
 

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from agents.base import spaces
 from agents.evaluation import rewinding
 from agents.evaluation.external import EvaluatedPolicy
 from agents.evaluation.sample import Sample, episode_digest
 from agents.rollouts.episodes import EpisodeBatch
-from agents.rollouts.plain_loop import Episode, decode_episode, encode_episode
+from agents.rollouts.plain_loop import Episode, decode_episode, encode_episode, stacked
 from agents.rollouts.sampler import OutOfStepsError, Sampler
 
 _ONE_IN = 32
@@ -157,9 +156,7 @@ class Player(ABC):
         if self._sampler.factory.native:  # Our own tasks replay no logged data.
             return []
         return [
-            episode_digest(
-                spaces.stack(space, each.observations), np.array(each.rewards), np.array(each.costs)
-            )
+            episode_digest(stacked(space, each.observations), np.array(each.rewards), each.cost_array())
             for each in episodes
         ]
 

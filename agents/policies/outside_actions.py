@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import reduce
-from operator import getitem, le
+from operator import getitem, index
 from typing import Any
 
 import numpy as np
@@ -65,9 +65,6 @@ def checked_action(space: Space, action: Any, rows: int | None = None) -> Any:
 def _plainly_right(space: Any, action: Any) -> Any:
     """Return an action that is of a usual form and within its space, as most are, or else None."""
     kind, given = type(space), type(action)
-    if kind is Discrete:
-        is_integer = given is int or given is space.dtype.type
-        return action if is_integer and 0 <= int(action) - int(space.start) < int(space.n) else None
     if kind is Dict and given is dict:
         parts = {}
         for key, part in space.spaces.items():
@@ -75,17 +72,21 @@ def _plainly_right(space: Any, action: Any) -> Any:
             if right is None:
                 return None
         return parts
-    if kind is not Box or space.dtype.kind != "f" or len(space.shape) != 1 or space.shape[0] > _FEW:
+    if kind is Discrete:
+        is_integer = given is int or given is space.dtype.type
+        return action if is_integer and 0 <= index(action) - index(space.start) < index(space.n) else None
+    if kind is not Box or space.dtype.kind != "f" or len(shape := space.shape) != 1 or shape[0] > _FEW:
         return None
-    if given is np.ndarray and action.shape == space.shape and action.dtype.kind == "f":
+    if given is np.ndarray and action.shape == shape and action.dtype.kind == "f":
         values = action.tolist()
-    elif given is list and len(action) == space.shape[0] and all(isinstance(x, _REALS) for x in action):
+    elif given is list and len(action) == shape[0] and all(isinstance(x, _REALS) for x in action):
         values = action
     else:
         return None
-    is_inside = all(map(le, space.low.tolist(), values)) and all(map(le, values, space.high.tolist()))
-    if not (is_inside and math.isfinite(sum(values))):
-        return None
+    low, high = space.low.tolist(), space.high.tolist()
+    for i, value in enumerate(values):
+        if not (low[i] <= value <= high[i] and math.isfinite(value)):
+            return None
     return np.array(action, space.dtype) if given is list else action
 
 

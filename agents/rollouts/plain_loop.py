@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import repeat
+from itertools import chain, repeat
 from operator import getitem
 from typing import Any, Protocol
 
@@ -29,6 +29,7 @@ from agents.simulators.simulator import (
     Info,
     NotFiniteError,
     Simulator,
+    Snapshots,
     copy_info,
     frozen_normalizers,
     read_cost,
@@ -61,6 +62,32 @@ class LoopSettings:
     may_diverge: bool = False
 
 
+@dataclass(frozen=True)
+class _Observations(Sequence):
+    """An episode's observations, which are taken out of their snapshots only when they are read."""
+
+    snapshots: Snapshots
+    taken: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.taken)
+
+    def __getitem__(self, index: Any) -> Any:
+        part = self.taken[index]
+        return (
+            _Observations(self.snapshots, part)
+            if isinstance(index, slice)
+            else self.snapshots.observation(part)
+        )
+
+
+def stacked(space: Space, elements: Sequence[Any]) -> Any:
+    """Return an episode's observations or actions as a batch."""
+    if isinstance(elements, _Observations):
+        return elements.snapshots.stack(elements.taken)
+    return spaces.stack(space, elements)
+
+
 @dataclass
 class Episode:
     """One episode of ``T`` steps. Everything in it is a copy.
@@ -78,7 +105,7 @@ class Episode:
     """
 
     seed: int
-    observations: list[Any]
+    observations: Sequence[Any]
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     costs: list[list[float]] = field(default_factory=list)
@@ -95,10 +122,14 @@ class Episode:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    def cost_array(self) -> np.ndarray:
+        """Return the costs, (steps, keys)."""
+        return np.fromiter(chain.from_iterable(self.costs), float).reshape(len(self.costs), -1)
+
     def diverge(self, settings: LoopSettings) -> None:
         """End with the step under way, for which the step before it stands in."""
         steps = len(self)
-        self.observations[steps + 1 :] = [self.observations[steps]]
+        self.observations = [*self.observations[: steps + 1], self.observations[steps]]
         self.costs[steps:] = [[0.0] * len(settings.cost_keys)]
         self.rewards.append(0.0)
         if settings.keep_infos:
@@ -139,8 +170,8 @@ def decode_episode(stored: dict[str, Any], env: HasSpaces) -> Episode:
 
 def encode_elements(space: Space, elements: Sequence[Any]) -> list[np.ndarray]:
     """Stack a sequence of a space's elements as one array for each of its leaves."""
-    stacked = spaces.stack(space, elements)
-    return [reduce(getitem, path, stacked) for path, _ in spaces.leaves(space)]
+    batch = stacked(space, elements)
+    return [reduce(getitem, path, batch) for path, _ in spaces.leaves(space)]
 
 
 def decode_elements(space: Space, arrays: Sequence[np.ndarray]) -> list[Any]:
@@ -174,7 +205,8 @@ def run_episode(
     """
     seed_globals(seed, simulator.action_space)
     observation = simulator.reset(seed if seed_reset else None)
-    episode = Episode(seed, [simulator.observation])
+    snapshots = [simulator.snapshot]
+    episode = Episode(seed, _Observations(simulator.snapshots, snapshots))
     state = policy.start_episode()
     noise = Noise(noise_generator(), 1) if policy.is_random and not settings.deterministic else None
     try:
@@ -187,8 +219,10 @@ def run_episode(
                 action = policy.act(observation, state, noise, mask)
                 episode.actions.append(_copy(action))
                 observation, reward, terminated, truncated = simulator.step(action)
-                episode.observations.append(simulator.observation)
-                episode.costs.append([read_cost(simulator.info, key) for key in settings.cost_keys])
+                snapshots.append(simulator.snapshot)
+                episode.costs.append(costs := [])
+                for key in settings.cost_keys:
+                    costs.append(read_cost(simulator.info, key))
                 episode.rewards.append(reward)
                 if settings.keep_infos:
                     episode.infos.append(copy_info(simulator.info, simulator.env))
@@ -209,11 +243,15 @@ def run_episode(
 
 
 def _copy(action: Any) -> Any:
-    if isinstance(action, _NUMBERS):
-        return action
     if type(action) is dict:
-        return {key: part if type(part) is int else _copy(part) for key, part in action.items()}
-    return action.copy() if isinstance(action, np.ndarray) else copy.deepcopy(action)
+        copied = action.copy()
+        for key, part in action.items():
+            if type(part) is not int:
+                copied[key] = _copy(part)
+        return copied
+    if isinstance(action, np.ndarray):
+        return action.copy()
+    return action if isinstance(action, _NUMBERS) else copy.deepcopy(action)
 
 
 def actions_on(policy: Policy, episode: Episode) -> list[Any]:
@@ -228,11 +266,14 @@ def actions_on(policy: Policy, episode: Episode) -> list[Any]:
         ]
 
 
-def _time_first(space: Space, sequences: Sequence[list[Any]]) -> Any:
+def _time_first(space: Space, sequences: Sequence[Sequence[Any]]) -> Any:
     """Stack sequences as (steps, sequences, ...). A short one is padded with its first element."""
     steps = max(map(len, sequences))
-    padded = [spaces.stack(space, values + values[:1] * (steps - len(values))) for values in sequences]
-    return spaces.map_leaves(lambda *columns: np.stack(columns, axis=1), *padded)
+
+    def side_by_side(*columns: np.ndarray) -> np.ndarray:
+        return np.stack([np.concatenate([x, x[:1].repeat(steps - len(x), axis=0)]) for x in columns], axis=1)
+
+    return spaces.map_leaves(side_by_side, *(stacked(space, values) for values in sequences))
 
 
 def to_batch(
@@ -244,7 +285,7 @@ def to_batch(
     all_costs = np.zeros((len(settings.cost_keys), *rewards.shape))
     for column, episode in enumerate(episodes):
         rewards[: len(episode), column] = episode.rewards
-        all_costs[:, : len(episode), column] = np.transpose(episode.costs)
+        all_costs[:, : len(episode), column] = episode.cost_array().T
     costs = dict(zip(settings.cost_keys, all_costs, strict=True))
 
     stated = np.array([episode.stated_cost for episode in episodes])

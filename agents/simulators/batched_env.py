@@ -16,6 +16,7 @@ from agents.base.spaces import map_leaves
 from agents.simulators.actions import ActionLayout
 from agents.simulators.simulator import (
     Simulator,
+    Snapshots,
     checked_copy,
     copy_info,
     missing_cost,
@@ -262,6 +263,7 @@ class VectorRow(Simulator):
         self.env = batch.env
         self.observation_space = batch.env.single_observation_space
         self.action_space = batch.env.single_action_space
+        self.snapshots = Snapshots(self.observation_space)
         self._batch = batch
         # Where one seed starts all sub-environments, an episode can be played again only in the same one.
         self._index = index if batch.seed_lists else 0
@@ -269,7 +271,7 @@ class VectorRow(Simulator):
 
     def _read(self, observations: Any) -> Any:
         observation = map_leaves(itemgetter(self._index), observations)
-        self.observation = checked_copy(self.observation_space, observation)
+        self.snapshot = self.snapshots.take(observation)
         return observation
 
     def reset(self, seed: int | None) -> Any:
@@ -298,13 +300,14 @@ class ListBatch:
     can_restart = True
 
     def __init__(self, envs: Sequence[gym.Env], wide_seeds: bool = True) -> None:
-        self._simulators = [Simulator(env) for env in envs]
-        self._wide_seeds = wide_seeds
         self._space = envs[0].observation_space
+        self._snapshots = Snapshots(self._space)
+        self._simulators = [Simulator(env, self._snapshots) for env in envs]
+        self._wide_seeds = wide_seeds
         self._checks_indices = _has_indices(self._space)
 
     def _observations(self) -> Any:
-        batch = spaces.stack(self._space, [simulator.observation for simulator in self._simulators])
+        batch = self._snapshots.stack([simulator.snapshot for simulator in self._simulators])
         if self._checks_indices:
             batch = spaces.check_indices(self._space, batch)
         return batch

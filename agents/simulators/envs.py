@@ -29,6 +29,7 @@ from agents.simulators.cases import Cases
 from agents.simulators.env_spec import Recipe, bare_id, check_id, make_by_id, write_recipe
 from agents.simulators.simulator import (
     Simulator,
+    Snapshots,
     frozen_normalizers,
     read_cost,
     takes_wide_seeds,
@@ -168,6 +169,7 @@ class EnvFactory:
     def _adopt_vector(self, env: VectorEnv) -> None:
         self.observation_space: gym.Space = env.single_observation_space
         self.action_space: gym.Space = env.single_action_space
+        self._snapshots = Snapshots(self.observation_space)
         self.num_envs: int | None = env.num_envs
         self._singles: list[gym.Env] = list(env.envs) if type(env) is SyncVectorEnv else []
         with frozen_normalizers(env):
@@ -180,6 +182,7 @@ class EnvFactory:
     def _adopt_single(self, env: gym.Env) -> None:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
+        self._snapshots = Snapshots(self.observation_space)
         self._singles = [env]
         with frozen_normalizers(env):
             self.wide_seeds = takes_wide_seeds(env)
@@ -358,7 +361,7 @@ class EnvFactory:
         """Return the instance for the plain loop. A vector environment's take turns, by ``index``."""
         if self._vector is not None:
             return VectorRow(self._vector, index % self.env.num_envs)
-        return Simulator(self._singles[index % len(self._singles) if self.is_vector else 0])
+        return Simulator(self._singles[index % len(self._singles) if self.is_vector else 0], self._snapshots)
 
     @property
     def is_vector(self) -> bool:

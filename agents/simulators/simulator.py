@@ -6,15 +6,16 @@ here, before anything else can change it.
 
 import copy
 import math
+import struct
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import groupby
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from agents.base import spaces
@@ -90,30 +91,11 @@ def read_cost(info: Info, key: str) -> float:
     return cost if isinstance(cost, float) and math.isfinite(cost) else read_number(cost, f'info["{key}"]')
 
 
-def _quick_copy(space: Any, observation: Any) -> Any:
-    """Return a copy of an observation that is plainly right, as most are, or else None."""
-    is_dict = type(space) is Dict and type(observation) is dict
-    copies, numbers = {}, []
-    for key, box in space.spaces.items() if is_dict else ((None, space),):
-        array = observation.get(key) if is_dict else observation
-        if type(box) is not Box or type(array) is not np.ndarray or array.shape != box._shape:
-            return None
-        if array.ndim != 1 or len(array) > _FEW or array.dtype not in _FLOATS:
-            return None
-        numbers += array.tolist()
-        copies[key] = array.copy()
-    if not math.isfinite(sum(numbers)):
-        return None
-    return copies if is_dict else copies[None]
-
-
 def checked_copy(space: Space, observation: Any, name: str = "observation") -> Any:
     """Return a copy of one observation, after checking its parts, its shapes and that it is finite.
 
     Values are neither cast nor compared with the space's bounds: a policy sees them as they are.
     """
-    if (copied := _quick_copy(space, observation)) is not None:
-        return copied
     if isinstance(space, spaces.ARRAY_SPACES):
         array = np.array(observation)
         if array.shape != space.shape or array.dtype.kind not in "biuf":
@@ -138,6 +120,66 @@ def checked_copy(space: Space, observation: Any, name: str = "observation") -> A
             ) from error
         parts[key] = checked_copy(part, value, f"{name}[{key!r}]")
     return parts if isinstance(space, gym.spaces.Dict) else tuple(parts.values())
+
+
+class Snapshots:
+    """Takes checked copies of observations, and gives them back one by one or stacked.
+
+    Most simulators return a few floats in an array, or in a dict of arrays. Where the first step does, later
+    observations of that form are kept as bytes, which are several times quicker to copy, check and stack.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._fields: list[tuple[Any, tuple[int, ...], np.dtype]] | None = None
+        self._is_dict = isinstance(space, gym.spaces.Dict)
+
+    def _read_form(self, copied: Any) -> None:
+        arrays = copied if self._is_dict else {None: copied}
+        self._fields = []
+        are_floats = all(type(x) is np.ndarray and x.dtype in _FLOATS for x in arrays.values())
+        is_declared = all(isinstance(leaf, spaces.ARRAY_SPACES) for _, leaf in spaces.leaves(self._space))
+        if is_declared and are_floats and 0 < sum(x.size for x in arrays.values()) <= _FEW:
+            self._fields = [(key, x.shape, x.dtype) for key, x in arrays.items()]
+            self._format = "=" + "".join(f"{x.size}{x.dtype.char}" for x in arrays.values())
+            self._record = np.dtype([("", dtype, shape) for _, shape, dtype in self._fields])
+
+    def take(self, observation: Any, from_reset: bool = False) -> Any:
+        """Return a snapshot of an observation, which passes the checks of :func:`checked_copy`."""
+        if self._fields and (is_dict := type(observation) is dict) is self._is_dict:
+            data = b""
+            for key, shape, dtype in self._fields:
+                array = observation.get(key) if is_dict else observation
+                if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+                    break
+                data += array.tobytes()
+            else:
+                if math.isfinite(sum(struct.unpack(self._format, data))):
+                    return data
+        copied = checked_copy(self._space, observation)
+        if self._fields is None and not from_reset:  # A reset often has another dtype than the steps.
+            self._read_form(copied)
+        return copied
+
+    def observation(self, snapshot: Any) -> Any:
+        """Return the observation of a snapshot."""
+        is_packed = self._fields and type(snapshot) is bytes
+        return spaces.first_row(self._unpack([snapshot])) if is_packed else snapshot
+
+    def stack(self, snapshots: Sequence[Any]) -> Any:
+        """Return the observations of several snapshots as a batch."""
+        if not (self._fields and snapshots):
+            return spaces.stack(self._space, snapshots)
+        runs = [
+            self._unpack(run) if kind is bytes else spaces.stack(self._space, list(run))
+            for kind, run in groupby(snapshots, type)
+        ]
+        return spaces.map_leaves(lambda *parts: np.concatenate(parts), *runs) if runs[1:] else runs[0]
+
+    def _unpack(self, snapshots: Iterable[bytes]) -> Any:
+        records = np.frombuffer(b"".join(snapshots), self._record)
+        arrays = {key: records[f"f{i}"].copy() for i, (key, _, _) in enumerate(self._fields or ())}
+        return arrays if self._is_dict else arrays[None]
 
 
 def copy_info(info: Mapping[str, Any], env: gym.Env | VectorEnv) -> Info:
@@ -173,16 +215,23 @@ class Simulator:
     """One environment, checked against Gymnasium's contract at every call.
 
     Attributes:
-        observation: A checked copy of the latest observation.
+        snapshots: What takes the checked copies of its observations.
+        snapshot: That of the latest observation.
         info: The latest ``info``, which the environment may still change.
     """
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, snapshots: Snapshots | None = None) -> None:
         self.env: Any = env
         self.observation_space = env.observation_space
         self.action_space = env.action_space
-        self.observation: Any = None
+        self.snapshots = snapshots or Snapshots(env.observation_space)
+        self.snapshot: Any = None
         self.info: Info = {}
+
+    @property
+    def observation(self) -> Any:
+        """A checked copy of the latest observation."""
+        return self.snapshots.observation(self.snapshot)
 
     def reset(self, seed: int | None) -> Any:
         """Start an episode, and return the observation as the environment did."""
@@ -191,10 +240,10 @@ class Simulator:
         except (TypeError, ValueError) as error:
             _explain(error, "reset", _RESET)
             raise
-        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
+        if not (isinstance(result, _SEQUENCES) and len(result) == 2 and isinstance(result[1], _MAPPINGS)):
             raise _wrong_result(_RESET, result)
         observation, self.info = result
-        self.observation = checked_copy(self.observation_space, observation)
+        self.snapshot = self.snapshots.take(observation, from_reset=True)
         return observation
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool]:
@@ -207,8 +256,10 @@ class Simulator:
         if not (isinstance(result, _SEQUENCES) and len(result) == 5 and isinstance(result[4], _MAPPINGS)):
             raise _wrong_result(_STEP, result)
         observation, reward, terminated, truncated, self.info = result
-        self.observation = checked_copy(self.observation_space, observation)
-        return observation, read_number(reward, "the reward"), bool(terminated), bool(truncated)
+        self.snapshot = self.snapshots.take(observation)
+        if not (isinstance(reward, float) and math.isfinite(reward)):
+            reward = read_number(reward, "the reward")
+        return observation, reward, bool(terminated), bool(truncated)
 
     def action_mask(self) -> Any:
         """Return the present action mask, as the environment gives it."""
