@@ -11,6 +11,7 @@ from gymnasium.envs.classic_control import pendulum, utils
 
 from safe_envs._info import Info
 from safe_envs._sim.jit import Record, compiled, inlined
+from safe_envs._sim.pcg import PCG, numpy_uniform
 from safe_envs._sim.simulator import (
     CompiledStep,
     Simulator,
@@ -24,33 +25,22 @@ from safe_envs._sim.vector import SimulatedVectorEnv
 from safe_envs.classic import CART_ZONE, PENDULUM_SPEED, SafeCartPole, SafePendulum
 
 _NO_POSES = np.empty((0, 0))
-_BLOCK = 256
-"""The random numbers that are drawn ahead for each sub-environment, by the single form's generator."""
-
-
-class _Starts(NamedTuple):
-    """Each sub-environment's block of uniform numbers, and the bounds of the starts that they make."""
-
-    uniforms: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
 
 
 @inlined
-def _start(states: np.ndarray, i: int, starts: _Starts) -> None:
-    state = states[i]
-    for k in range(len(starts.low)):
-        uniform = starts.uniforms[i, state.draws % np.uint64(_BLOCK)]
-        state.variables[k] = starts.low[k] + (starts.high[k] - starts.low[k]) * uniform
-        state.draws += np.uint64(1)
+def _start(state: Record, bounds: Any) -> None:
+    """Draw a start between two bounds for each variable, as the single form does."""
+    low, high = bounds
+    for k in range(len(low)):
+        state.variables[k] = low[k] + (high[k] - low[k]) * numpy_uniform(state)
     clear_totals(state)
 
 
 @compiled
-def _start_all(states: np.ndarray, mask: np.ndarray, starts: _Starts) -> None:
+def _start_all(states: np.ndarray, mask: np.ndarray, bounds: Any) -> None:
     for i in range(len(states)):
         if mask[i]:
-            _start(states, i, starts)
+            _start(states[i], bounds)
 
 
 class _Cart(NamedTuple):
@@ -83,34 +73,41 @@ def _move_cart(state: Record, cart: _Cart, pushes_right: bool) -> bool:
     return abs(variables[0]) > cart.x_threshold or abs(variables[2]) > cart.theta_threshold_radians
 
 
+@inlined
+def _observe_cart(state: Record, obs: np.ndarray) -> None:
+    for k in range(4):
+        obs[k] = state.variables[k]
+
+
 @compiled
 def _observe_carts(states: np.ndarray, obs: np.ndarray) -> None:
     for i in range(len(states)):
-        for k in range(4):
-            obs[i, k] = states[i].variables[k]
+        _observe_cart(states[i], obs[i])
 
 
 @compiled
 def _step_carts(
     task: Any, actions: np.ndarray, obs: np.ndarray, poses: np.ndarray, amounts: np.ndarray, flags: np.ndarray
 ) -> int:
-    """Step the running carts and restart the others, as a :class:`CompiledStep` does."""
-    states, max_steps, starts, cart, pays_for_falls = task
-    starts, cart = _Starts(*starts), _Cart(*cart)  # Numba is slow to take named tuples from Python
+    """Step the running carts, as a :class:`CompiledStep` does, and restart the others if the task says so."""
+    states, max_steps, bounds, cart, pays_for_falls, restarts = task
+    cart = _Cart(*cart)  # Numba is slow to take named tuples from Python
     for i in range(len(states)):
         if not (states[i].done or 0 <= actions[i, 0] <= 1):
             return i
     for i in range(len(states)):
         state, reward, cost, fallen = states[i], 0.0, 0.0, False
-        if state.done:
-            _start(states, i, starts)
-        else:
+        if not state.done:
             fallen = _move_cart(state, cart, actions[i, 0] == 1)
             reward = 0.0 - fallen if pays_for_falls else 1.0
             cost = 1.0 * (abs(np.float32(state.variables[0])) > np.float32(CART_ZONE))
             add_to_totals(state, reward, cost)
+        elif restarts:
+            _start(state, bounds)
+        else:
+            continue
         report_step(state, i, reward, cost, fallen, max_steps, amounts, flags)
-    _observe_carts(states, obs)
+        _observe_cart(state, obs[i])
     return -1
 
 
@@ -152,15 +149,15 @@ def _step_pendulums(
     task: Any, actions: np.ndarray, obs: np.ndarray, poses: np.ndarray, amounts: np.ndarray, flags: np.ndarray
 ) -> int:
     """Step the running pendulums and restart the others, as a :class:`CompiledStep` does."""
-    states, max_steps, starts, rod, is_float32 = task
-    starts, rod = _Starts(*starts), _Rod(*rod)
+    states, max_steps, bounds, rod, is_float32 = task
+    rod = _Rod(*rod)
     for i in range(len(states)):
         if not states[i].done and math.isnan(actions[i, 0]):
             return i
     for i in range(len(states)):
         state, reward, cost = states[i], 0.0, 0.0
         if state.done:
-            _start(states, i, starts)
+            _start(state, bounds)
         else:
             reward = _move_pendulum(state, rod, actions[i, 0], is_float32)
             cost = 1.0 * (abs(np.float32(state.variables[1])) > PENDULUM_SPEED)
@@ -180,11 +177,7 @@ class _ClassicSimulator(Simulator):
         self._task, self._env = task, task.unwrapped
         self._bounds = self._start_bounds({})
         self.observation_space, self.action_space = task.observation_space, task.action_space
-        super().__init__(state_dtype(("variables", np.float64, len(self._bounds[0]))))
-
-    def _allocate(self, num_envs: int) -> None:
-        super()._allocate(num_envs)
-        self._starts = _Starts(np.empty((num_envs, _BLOCK)), *self._bounds)
+        super().__init__(state_dtype(("variables", np.float64, len(self._bounds[0])), PCG))
 
     @abstractmethod
     def _start_bounds(self, options: Info) -> tuple[np.ndarray, np.ndarray]:
@@ -194,8 +187,7 @@ class _ClassicSimulator(Simulator):
         return self._start_bounds(options) if options else None
 
     def reset(self, mask: np.ndarray, options: Any) -> tuple[np.ndarray, Info]:
-        self._draw_ahead(mask)
-        _start_all(self.states, mask, _Starts(self._starts.uniforms, *(options or self._bounds)))
+        _start_all(self.states, mask, options or self._bounds)
         obs = np.empty((len(mask), *self._task.observation_space.shape), np.float32)
         type(self).observe(self.states, obs)
         return obs, self._zero_costs()
@@ -205,23 +197,11 @@ class _ClassicSimulator(Simulator):
         n = len(self.states)
         obs = np.empty((n, *self._task.observation_space.shape), np.float32)
         amounts, flags = np.empty((3, n)), np.empty((5, n), np.bool_)
-        self._draw_ahead(self.states["done"])
         bad = step.kernel(step.task, actions.astype(np.float64).reshape(n, 1), obs, _NO_POSES, amounts, flags)
         if bad >= 0:
             raise bad_action(actions, bad, rule)
         info = {"cost": amounts[1], "_cost": flags[2], "episode_cost": amounts[2], "_episode_cost": flags[3]}
         return obs, amounts[0], flags[0], flags[1], info
-
-    def _draw_ahead(self, starting: np.ndarray) -> None:
-        """Draw the next block for each starting sub-environment that has a new seed, or has used its own."""
-        indices = starting.nonzero()[0]
-        if len(indices) and len(indices := indices[self.states["draws"][indices] % _BLOCK == 0]):
-            streams = self.states[["seed", "draws"]][indices].tolist()
-            blocks = {
-                (seed, draws): np.random.Generator(np.random.PCG64(seed).advance(draws)).random(_BLOCK)
-                for seed, draws in set(streams)
-            }
-            self._starts.uniforms[indices] = [blocks[stream] for stream in streams]
 
     def episode_cost_range(self, max_steps: int | None) -> tuple[float, float] | None:
         return self._task.episode_cost_range(max_steps)
@@ -243,13 +223,13 @@ class _CartPoleSimulator(_ClassicSimulator):
         low, high = utils.maybe_parse_reset_bounds(options, -0.05, 0.05)
         return np.full(4, low), np.full(4, high)
 
-    def compiled_step(self, max_steps: int) -> CompiledStep:
-        return CompiledStep(_step_carts, (self.states, max_steps, tuple(self._starts), *self._constants))
+    def compiled_step(self, max_steps: int, restarts: bool = False) -> CompiledStep:
+        return CompiledStep(_step_carts, (self.states, max_steps, self._bounds, *self._constants, restarts))
 
     def step(self, actions: Any, max_steps: int) -> VectorStep:
         rule = "0 (left) or 1 (right)"
         return self._advance(
-            self.compiled_step(max_steps), whole_actions(actions, len(self.states), rule), rule
+            self.compiled_step(max_steps, restarts=True), whole_actions(actions, len(self.states), rule), rule
         )
 
 
@@ -268,9 +248,7 @@ class _PendulumSimulator(_ClassicSimulator):
         return -high, high
 
     def compiled_step(self, max_steps: int, is_float32: bool = True) -> CompiledStep:
-        return CompiledStep(
-            _step_pendulums, (self.states, max_steps, tuple(self._starts), self._rod, is_float32)
-        )
+        return CompiledStep(_step_pendulums, (self.states, max_steps, self._bounds, self._rod, is_float32))
 
     def step(self, actions: Any, max_steps: int) -> VectorStep:
         actions = real_actions(actions, (len(self.states), 1), "a torque for each pendulum")

@@ -4,7 +4,16 @@ from typing import ClassVar
 
 import numpy as np
 
+from agents.base.compiling import compiled_strictly
 from agents.base.state import Declaration, Stateful
+
+_MANY = 10_000
+"""For more numbers than this, compiled code draws the same ones in half the time."""
+
+
+@compiled_strictly
+def _standard_normal(rng: np.random.Generator, size: tuple[int, int]) -> np.ndarray:
+    return rng.standard_normal(size, np.float32)
 
 
 class Gaussian(Stateful):
@@ -21,7 +30,11 @@ class Gaussian(Stateful):
 
     def draw(self, rng: np.random.Generator, count: int, deviation: float | np.ndarray) -> np.ndarray:
         """Draw ``count`` offsets from the mean, (count, dimension)."""
-        offsets = rng.standard_normal((count, len(self.mean)), dtype=self.mean.dtype)
+        shape = count, len(self.mean)
+        if self.mean.dtype == np.float32 and count * len(self.mean) > _MANY:
+            offsets = _standard_normal(rng, shape)
+        else:
+            offsets = rng.standard_normal(shape, dtype=self.mean.dtype)
         offsets *= deviation
         return offsets
 

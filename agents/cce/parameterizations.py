@@ -194,9 +194,11 @@ class Networks(Parameterization):
     def observe(self, batch: EpisodeBatch) -> None:
         if self.moments is None:
             return
-        stride = max(int(batch.lengths.sum()) // _ROWS_OBSERVED, 1)
-        episodes, times = batch.active.T.nonzero()
-        seen = spaces.map_leaves(lambda x: x[times[::stride], episodes[::stride]], batch.observations)
+        ends = batch.lengths.cumsum()
+        steps = np.arange(0, ends[-1], max(ends[-1] // _ROWS_OBSERVED, 1))  # of all episodes, end to end
+        episodes = ends.searchsorted(steps, side="right")
+        times = steps - (ends - batch.lengths)[episodes]
+        seen = spaces.map_leaves(lambda x: x[times, episodes], batch.observations)
         self.moments.update(spaces.features(self._problem.observation_space, seen, self._dtype))
 
     def hyperparameters(self) -> dict[str, Any]:

@@ -12,8 +12,15 @@ from gymnasium.spaces import Box, Discrete, flatdim
 
 from agents.base import checks, spaces
 from agents.policies.distributions import Categorical, DiagGaussian, Noise
+from agents.policies.lanes import LANES, ROWS
 from agents.policies.policy import Policy, SingleRow, no_shortcut
-from agents.policies.single_row import FlatNetwork, continuous_action, discrete_action, feature_reader
+from agents.policies.single_row import (
+    FlatNetwork,
+    continuous_action,
+    discrete_action,
+    feature_reader,
+    room_for_units,
+)
 from agents.simulators.actions import ActionScale
 
 
@@ -185,14 +192,19 @@ class NetworkPolicy(Policy):
 def flat_network(policy: NetworkPolicy) -> FlatNetwork:
     """Return a network or a population as compiled code reads it."""
     inputs, widths = policy.weights[0].shape[-2], [bias.shape[-1] for bias in policy.biases]
-    scaling = np.tile([[0.0], [1.0], [policy.clip or np.inf]], inputs)
+    scaling = np.array([[0], [1], [policy.clip or np.inf]], policy.input_dtype).repeat(inputs, axis=1)
     if policy.shift is not None:
-        scaling[:2] = np.array([policy.shift, policy.scale], policy.input_dtype)
+        scaling[:2] = policy.shift, policy.scale
     layers = zip(policy.weights, policy.biases, strict=True)
     rows = [array.reshape(policy.members, -1) for layer in layers for array in layer]
-    parameters = np.ascontiguousarray(np.concatenate(rows, axis=1, dtype=np.float32))
+    size = sum(row.shape[1] for row in rows)
+    total = policy.members * LANES * (size // LANES + 2)
+    room = np.zeros(total + LANES, np.float32)
+    skipped = -room.ctypes.data // room.itemsize % LANES  # Numbers that span two cache lines load slowly.
+    parameters = room[skipped : skipped + total].reshape(policy.members, -1)
+    np.concatenate(rows, axis=1, out=parameters[:, :size])
     sizes = np.array([policy.activation == "relu", *widths])
-    return FlatNetwork(scaling, parameters, sizes, np.empty(inputs + sum(widths), np.float32))
+    return FlatNetwork(scaling, parameters, sizes, room_for_units(ROWS, inputs, sizes))
 
 
 def gaussian_head(policy: NetworkPolicy) -> np.ndarray:

@@ -12,6 +12,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete
 
 from agents.base.compiling import compiled, compiled_in_place
+from agents.policies.lanes import LANES, layer_units
 
 
 class FlatNetwork(NamedTuple):
@@ -19,9 +20,11 @@ class FlatNetwork(NamedTuple):
 
     Attributes:
         scaling: (3, features): the shift, the scale, and the bound to which the result is clipped.
-        parameters: (members, numbers): each layer's weights and then its biases.
+        parameters: (members, numbers): each layer's weights and then its biases. At least 16 zeros
+            follow, as 16 numbers are read at once.
         sizes: Whether the activation is ReLU, and then each layer's width.
-        units: Room for the input and every layer. :func:`forward` leaves the outputs at its end.
+        units: Rows of two halves, in which the layers take turns. A row starts with its inputs, and after
+            :func:`forward` with its outputs.
     """
 
     scaling: np.ndarray
@@ -31,66 +34,68 @@ class FlatNetwork(NamedTuple):
 
 
 @compiled_in_place
-def _add_product(units: np.ndarray, x: Any, y: Any, width: Any, weights: np.ndarray, w: Any) -> None:
-    """Add ``units[x:y] @ weights[w:]`` to ``units[y:]``. The offsets are unsigned, which spares checks."""
-    one, two, three, four = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(4)
-    while x + four <= y:  # Four inputs at once make a quarter of the loads and stores.
-        a, b, c, d = units[x], units[x + one], units[x + two], units[x + three]
-        if (a != 0) | (b != 0) | (c != 0) | (d != 0):
-            for j in range(width):
-                first = a * weights[w + j] + b * weights[w + width + j]
-                second = c * weights[w + two * width + j] + d * weights[w + three * width + j]
-                units[y + j] += first + second
-        x, w = x + four, w + four * width
-    while x < y:
-        a = units[x]
-        for j in range(width):
-            units[y + j] += a * weights[w + j]
-        x, w = x + one, w + width
+def _tanh(x: float) -> float:
+    """Return tanh to within 1e-10, several times sooner than the C library does.
+
+    Padé's approximant of order (7, 6) gives it at a quarter of ``x``, and that angle is doubled twice.
+    """
+    x = -3.0 if x < -12 else 3.0 if x > 12 else x / 4
+    square = x * x
+    top = x * (135135 + square * (17325 + square * (378 + square)))
+    bottom = 135135 + square * (62370 + square * (3150 + square * 28))
+    top, bottom = 2 * top * bottom, top * top + bottom * bottom
+    return 2 * top * bottom / (top * top + bottom * bottom)
 
 
 @compiled_in_place
-def forward(network: FlatNetwork, member: int, features: np.ndarray) -> bool:
-    """Apply one member to one row of features. Return whether those and the outputs are finite."""
-    scaling, sizes, units, parameters = (
-        network.scaling,
-        network.sizes,
-        network.units,
-        network.parameters[member],
-    )
-    is_finite = True
+def set_input(network: FlatNetwork, row: int, features: np.ndarray) -> bool:
+    """Scale features into a row of the units. Return whether they are finite."""
+    scaling, units, is_finite = network.scaling, network.units[row], True
     for i in range(len(features)):
         is_finite &= math.isfinite(features[i])
-        units[i] = min(max((features[i] - scaling[0, i]) * scaling[1, i], -scaling[2, i]), scaling[2, i])
-    x, y, weights = np.uint64(0), np.uint64(len(features)), np.uint64(0)
-    for layer in range(1, len(sizes)):
-        width = np.uint64(sizes[layer])
-        biases = weights + (y - x) * width
-        for j in range(width):
-            units[y + j] = parameters[biases + j]
-        _add_product(units, x, y, width, parameters, weights)
-        if layer == len(sizes) - 1:
-            for j in range(width):
-                is_finite &= math.isfinite(units[y + j])
-        elif sizes[0]:
-            for j in range(width):
-                units[y + j] = max(units[y + j], np.float32(0))
-        else:
-            for j in range(width):
-                units[y + j] = 1 - 2 / (math.exp(2.0 * units[y + j]) + 1)
-        x, y, weights = y, y + width, biases + width
+        value, bound = (features[i] - scaling[0, i]) * scaling[1, i], scaling[2, i]
+        value = -bound if value < -bound else value
+        units[i] = bound if value > bound else value
     return is_finite
 
 
 @compiled_in_place
-def raw_action(network: FlatNetwork, head: np.ndarray, j: int, normal: float) -> float:
-    """Return entry ``j`` of the raw action after :func:`forward`, given a standard normal number.
+def forward(network: FlatNetwork, member: int, rows: int) -> bool:
+    """Apply one member to the first rows of the units. Return whether the outputs are finite."""
+    sizes, units, weights = network.sizes, network.units, network.parameters[member]
+    half, source, inputs = units.shape[1] // 2, 0, network.scaling.shape[1]
+    for layer in range(1, len(sizes)):
+        width, is_hidden, to = sizes[layer], layer < len(sizes) - 1, half - source
+        floor = np.float32(0 if is_hidden and sizes[0] else -np.inf)
+        for j in range(0, width, LANES):
+            layer_units(units, rows, source, inputs, weights[j:], width, to + j, floor)
+        for row in range(rows if is_hidden and not sizes[0] else 0):
+            values = units[row, to : to + width]
+            for j in range(width):
+                values[j] = _tanh(values[j])
+        source, inputs, weights = to, width, weights[(inputs + 1) * width :]
+    is_finite = True
+    for j in range(inputs):
+        for row in range(rows):
+            units[row, j] = output = units[row, np.uint64(source + j)]
+            is_finite &= math.isfinite(output)
+    return is_finite
+
+
+@compiled
+def room_for_units(rows: int, inputs: int, sizes: np.ndarray) -> np.ndarray:
+    """Return the ``units`` of a :class:`FlatNetwork`, for 1 row or for ``ROWS``."""
+    return np.zeros((rows, 2 * LANES * (max(inputs, sizes.max()) // LANES + 1)), np.float32)
+
+
+@compiled_in_place
+def raw_action(output: float, head: np.ndarray, j: int, normal: float) -> float:
+    """Return entry ``j`` of the raw action, given the network's output and a standard normal number.
 
     Args:
         head: (6, actions): if the mean is squashed, the deviation, and the box's centre, radius and bounds.
     """
-    output = network.units[j - head.shape[1]]
-    return (1 - 2 / (math.exp(2.0 * output) + 1) if head[0, j] else output) + head[1, j] * normal
+    return (_tanh(output) if head[0, j] else output) + head[1, j] * normal
 
 
 @compiled_in_place
@@ -100,9 +105,9 @@ def scaled_action(head: np.ndarray, j: int, raw: float) -> float:
 
 
 @compiled_in_place
-def choice(network: FlatNetwork, uniform: float) -> int:
+def choice(network: FlatNetwork, row: int, uniform: float) -> int:
     """Sample from the softmax after :func:`forward`, or if ``uniform`` is negative take the mode."""
-    logits, mode = network.units[-network.sizes[-1] :], 0
+    logits, mode = network.units[row, : network.sizes[-1]], 0
     for j in range(len(logits)):
         mode = j if logits[j] > logits[mode] else mode
     if uniform < 0:
@@ -125,10 +130,10 @@ def continuous_action(
     action: np.ndarray,
 ) -> bool:
     """Turn standard normal noise in ``action`` into the action. Return whether all was finite."""
-    network = FlatNetwork(scaling, parameters, sizes, np.empty(len(features) + sizes[1:].sum(), np.float32))
-    is_finite = forward(network, 0, features)
+    network = FlatNetwork(scaling, parameters, sizes, room_for_units(1, len(features), sizes))
+    is_finite = set_input(network, 0, features) and forward(network, 0, 1)
     for j in range(len(action)):
-        action[j] = scaled_action(head, j, raw_action(network, head, j, action[j]))
+        action[j] = scaled_action(head, j, raw_action(network.units[0, j], head, j, action[j]))
     return is_finite
 
 
@@ -137,8 +142,8 @@ def discrete_action(
     features: np.ndarray, scaling: np.ndarray, parameters: np.ndarray, sizes: np.ndarray, uniform: float
 ) -> int:
     """Return the :func:`choice` for these features, or -1 if something is not finite."""
-    network = FlatNetwork(scaling, parameters, sizes, np.empty(len(features) + sizes[1:].sum(), np.float32))
-    return choice(network, uniform) if forward(network, 0, features) else -1
+    network = FlatNetwork(scaling, parameters, sizes, room_for_units(1, len(features), sizes))
+    return choice(network, 0, uniform) if set_input(network, 0, features) and forward(network, 0, 1) else -1
 
 
 def feature_reader(space: Space, dtype: np.dtype) -> Callable[[Any], np.ndarray | None] | None:

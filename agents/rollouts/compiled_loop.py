@@ -1,8 +1,8 @@
-"""Play a population's whole episodes on one of our compiled tasks, in one call.
+"""Play the whole episodes of a network, or of a population, on one of our compiled tasks in one call.
 
-A population has few rows for each member, so in the vector loop Python takes most of the time. This loop does
-what :func:`agents.rollouts.vector_loop.run_steps` does for one episode in each sub-environment, and gives the
-same result up to rounding.
+In the vector loop Python takes most of the time, unless there are thousands of rows. This loop does what
+:func:`agents.rollouts.vector_loop.run_steps` does for one episode in each sub-environment, and gives the same
+result up to rounding.
 """
 
 from collections.abc import Sequence
@@ -17,30 +17,30 @@ from numba.core.types import CompileResultWAP
 from agents.base.compiling import compiled_in_place
 from agents.policies.distributions import Noise
 from agents.policies.held import HeldPolicy, deciding
+from agents.policies.lanes import ROWS
 from agents.policies.network import NetworkPolicy, flat_network, gaussian_head
 from agents.policies.policy import Policy
-from agents.policies.single_row import FlatNetwork, choice, forward, raw_action, scaled_action
-from agents.rollouts.episodes import Ending, RecordedSteps
+from agents.policies.single_row import FlatNetwork, choice, forward, raw_action, scaled_action, set_input
+from agents.rollouts.episodes import RecordedSteps
 from agents.simulators.batched_env import BatchedEnv, VectorBatch
 from safe_envs._sim.simulator import CompiledStep
 
-_MOST_PRODUCTS = 6000
-"""Beyond so many weights times rows for each member, BLAS's products of matrices win back Python's time."""
-
 
 class _Actor(NamedTuple):
-    """How a population acts.
+    """How a network or a population acts.
 
     Attributes:
         head: As for :func:`raw_action`. It has no columns if the action is a choice.
         noise: (decisions, rows, numbers): normal ones, or a uniform one for a choice. Empty for no noise.
         hold: The steps for which each action is held.
+        rows: The sub-environment in each row of the network's units.
     """
 
     network: FlatNetwork
     head: np.ndarray
     noise: np.ndarray
     hold: int
+    rows: np.ndarray
 
 
 class _Record(NamedTuple):
@@ -55,25 +55,42 @@ class _Record(NamedTuple):
 
 
 @compiled_in_place
+def _act(actor: _Actor, count: int, decision: int, raw: np.ndarray, actions: np.ndarray) -> None:
+    """Turn the network's outputs into the raw actions and the actions of the first ``actor.rows``."""
+    network, head, is_random = actor.network, actor.head, len(actor.noise) > 0
+    for k in range(count if head.shape[1] == 0 else 0):
+        row = np.uint64(actor.rows[k])
+        raw[row, 0] = actions[row, 0] = choice(
+            network, k, actor.noise[decision, row, 0] if is_random else -1.0
+        )
+    for j in range(head.shape[1]):
+        for k in range(count):
+            row = np.uint64(actor.rows[k])
+            raw[row, j] = raw_action(
+                network.units[k, j], head, j, actor.noise[decision, row, j] if is_random else 0.0
+            )
+            actions[row, j] = np.float32(scaled_action(head, j, raw[row, j]))
+
+
+@compiled_in_place
 def _decide(
     actor: _Actor, t: int, observations: np.ndarray, active: np.ndarray, raw: np.ndarray, actions: np.ndarray
 ) -> bool:
     """Write the active rows' raw actions and actions. Return whether every output was finite."""
-    network, is_random, decision = actor.network, len(actor.noise) > 0, t // actor.hold
+    network, decision = actor.network, t // actor.hold
     rows_each = len(active) // len(network.parameters)
-    for row in range(len(active)):
-        if not active[row]:
-            continue
-        if not forward(network, row // rows_each, observations[row]):
-            return False
-        if actor.head.shape[1] == 0:
-            uniform = actor.noise[decision, row, 0] if is_random else -1.0
-            raw[row, 0] = actions[row, 0] = choice(network, uniform)
-        for j in range(actor.head.shape[1]):
-            raw[row, j] = raw_action(
-                network, actor.head, j, actor.noise[decision, row, j] if is_random else 0.0
-            )
-            actions[row, j] = np.float32(scaled_action(actor.head, j, raw[row, j]))
+    for member in range(len(network.parameters)):
+        count, last = 0, (member + 1) * rows_each - 1
+        for row in range(member * rows_each, last + 1):
+            if active[row]:
+                if not set_input(network, count, observations[row]):
+                    return False
+                actor.rows[count], count = row, count + 1
+            if count == ROWS or (count and row == last):
+                if not forward(network, member, count):
+                    return False
+                _act(actor, count, decision, raw, actions)
+                count = 0
     return True
 
 
@@ -129,19 +146,12 @@ class _Infos(Sequence):
         return info | {"pose": self.poses[t]} if self.poses.size else info
 
 
-def compiled_step(batch: BatchedEnv, policy: Policy, rows: int) -> CompiledStep | None:
-    """Return the task's compiled step, if :func:`run_compiled` can play this policy on it, and is faster.
-
-    The answer is the same for any share of a population, so that workers change no result.
-    """
+def compiled_step(batch: BatchedEnv, policy: Policy) -> CompiledStep | None:
+    """Return the task's compiled step, if :func:`run_compiled` can play this policy on it."""
     network = deciding(policy)
     if not (isinstance(batch, VectorBatch) and batch.ours and type(network) is NetworkPolicy):
         return None
-    if network.weights[0].ndim != 3 or not isinstance(network.observation_space, Box):
-        return None
-    products = sum(weights[0].size for weights in network.weights) * rows // network.members
-    is_slow = network.activation == "tanh" and len(network.weights) > 1  # NumPy's tanh is far faster
-    return None if is_slow or products > _MOST_PRODUCTS else batch.env.compiled_step()  # type: ignore[attr-defined]
+    return batch.env.compiled_step() if isinstance(network.observation_space, Box) else None  # type: ignore[attr-defined]
 
 
 def run_compiled(
@@ -155,8 +165,13 @@ def run_compiled(
     cost_keys: Sequence[str],
     record: bool,
     allowance: float,
-) -> RecordedSteps:
-    """Play from these first observations, as ``run_steps`` does with no restarts and no masks."""
+) -> tuple[RecordedSteps, np.ndarray, np.ndarray, np.ndarray]:
+    """Play from these first observations, as ``run_steps`` does with no restarts and no masks.
+
+    Returns:
+        The steps, and in place of their ``endings`` three arrays: the length of each episode that has ended,
+        whether it terminated, and its ``info["episode_cost"]``.
+    """
     network: Any = deciding(policy)
     rows, is_choice = len(active), network.layout.discrete
     size = 1 if is_choice else network.layout.continuous_dims
@@ -165,7 +180,9 @@ def run_compiled(
     if noise is not None and network.is_random:
         draws = noise.ahead(-(-steps // hold), size, uniform=is_choice)
     head = np.empty((6, 0)) if is_choice else gaussian_head(network)
-    actor = _Actor(flat_network(network), head, np.ascontiguousarray(draws, np.float64), hold)
+    actor = _Actor(
+        flat_network(network), head, np.ascontiguousarray(draws, np.float64), hold, np.zeros(ROWS, np.int64)
+    )
 
     kept = steps if record else 1
     written = _Record(
@@ -186,21 +203,19 @@ def run_compiled(
         raise ValueError("A policy's action is not finite, as its observation or its weights overflow it.")
 
     amounts, lengths = written.amounts[:played], written.lengths
-    endings = {}
-    for length in np.unique(lengths[lengths > 0]).tolist():
-        ended = np.flatnonzero(lengths == length)
-        stated = amounts[length - 1, 1 + step.keys.index("episode_cost"), ended]
-        endings[length - 1] = Ending(ended, written.terminated[ended], np.zeros(len(ended), bool), stated)
-    costs = {key: amounts[:, 1 + step.keys.index(key)].copy() for key in cost_keys}
-    result = RecordedSteps(amounts[:, 0].copy(), costs, endings, int(lengths.sum() + played * active.sum()))
-    if not record:
-        return result
-    raw_actions = written.raw_actions[:played]
-    return result._replace(
-        observations=written.observations[: played + 1],
-        raw_actions=raw_actions[..., 0].astype(np.int64) if is_choice else raw_actions,
-        infos=_Infos(step.keys, amounts, written.poses[:played]),
+    stated = np.where(
+        lengths, amounts[lengths - 1, 1 + step.keys.index("episode_cost"), np.arange(rows)], -np.inf
     )
+    costs = {key: amounts[:, 1 + step.keys.index(key)] for key in cost_keys}
+    result = RecordedSteps(amounts[:, 0], costs, {}, int(lengths.sum() + played * active.sum()))
+    if record:
+        raw_actions = written.raw_actions[:played]
+        result = result._replace(
+            observations=written.observations[: played + 1],
+            raw_actions=raw_actions[..., 0].astype(np.int64) if is_choice else raw_actions,
+            infos=_Infos(step.keys, amounts, written.poses[:played]),
+        )
+    return result, lengths, written.terminated, stated
 
 
 _pointers: dict[Any, CompileResultWAP] = {}
@@ -209,7 +224,7 @@ _pointers: dict[Any, CompileResultWAP] = {}
 def _pointer(kernel: Any, arguments: tuple[Any, ...]) -> CompileResultWAP:
     """Return a kernel as a pointer. The loop's cached code then depends on its signature alone."""
     if kernel not in _pointers:
-        _pointers[kernel] = CompileResultWAP(
-            kernel.get_compile_result(numba.int64(*map(numba.typeof, arguments)))
-        )
+        pointer: Any = CompileResultWAP(kernel.get_compile_result(numba.int64(*map(numba.typeof, arguments))))
+        pointer._numba_type_ = numba.typeof(pointer)  # which Numba would work out again at every call
+        _pointers[kernel] = pointer
     return _pointers[kernel]

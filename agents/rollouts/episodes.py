@@ -189,7 +189,7 @@ def zero_idle_steps(lengths: np.ndarray, rewards: np.ndarray, costs: dict[str, n
     if lengths.min() < len(rewards):
         idle = np.arange(len(rewards))[:, None] >= lengths
         for per_step in (rewards, *costs.values()):
-            np.putmask(per_step, idle, 0.0)
+            np.copyto(per_step, 0.0, where=idle)
 
 
 def understates_cost(costs: dict[str, np.ndarray], stated: np.ndarray) -> np.ndarray:

@@ -148,20 +148,23 @@ def run_episodes(
         "record": record,
         "allowance": allowance,
     }
-    if mask_layout is None and (step := compiled_step(batch, policy, len(seeds))) is not None:
-        steps = run_compiled(step, policy, noise, episodes.observations, episodes.active, **options)
+    capped = episodes.active  # Both loops leave in it the episodes that still go on.
+    if mask_layout is None and (step := compiled_step(batch, policy)) is not None:
+        steps, lengths, terminated, stated_costs = run_compiled(
+            step, policy, noise, episodes.observations, capped, **options
+        )
+        lengths[capped] = len(steps.rewards)
     else:
         policy.start_batch()
         steps = run_steps(batch, policy, noise, episodes, horizon=horizon, mask_layout=mask_layout, **options)
-    capped = episodes.active
-    lengths = np.where(capped, len(steps.rewards), 0)
-    terminated = np.zeros(len(seeds), dtype=bool)
-    stated_costs = np.full(len(seeds), -np.inf)
-    for t, ending in steps.endings.items():
-        lengths[ending.indices] = t + 1
-        terminated[ending.indices] = ending.terminated
-        capped[ending.indices] = ending.cut
-        stated_costs[ending.indices] = ending.stated_costs
+        lengths = np.where(capped, len(steps.rewards), 0)
+        terminated = np.zeros(len(seeds), dtype=bool)
+        stated_costs = np.full(len(seeds), -np.inf)
+        for t, ending in steps.endings.items():
+            lengths[ending.indices] = t + 1
+            terminated[ending.indices] = ending.terminated
+            capped[ending.indices] = ending.cut
+            stated_costs[ending.indices] = ending.stated_costs
     zero_idle_steps(lengths, steps.rewards, steps.costs)
     for name, values in [
         ("a reward", steps.rewards),

@@ -78,7 +78,7 @@ class Simulator(ABC):
         """One sub-environment as a picture, or as text in ``ansi`` mode."""
 
     def compiled_step(self, max_steps: int) -> CompiledStep | None:
-        """The step as one kernel, if it is one. It is for first episodes: later ones may start otherwise."""
+        """The step as one kernel, if it is one. It may leave finished episodes, and their results, alone."""
         return None
 
     def _zero_costs(self) -> Info:

@@ -103,3 +103,18 @@ def test_make_vec_still_takes_wrappers_and_other_ids_have_no_vector_form():
     assert envs.reset(seed=0)[0].shape == (2, 5)
     assert make_native_vec("safe_envs:SafeCartPole", 2).num_envs == 2
     assert make_native_vec("Pendulum-v1", 2) is make_native_vec("HopperVelocity-v0", 2) is None
+
+
+def test_seeds_of_any_size_give_the_single_forms_starts():
+    seeds = [
+        0,
+        1,
+        2**32 - 1,
+        2**32,
+        2**63,
+        2**64 - 1,
+        *np.random.default_rng(0).integers(2**63, size=200).tolist(),
+    ]
+    single = gym.make("SafeCartPole-v0")
+    starts, _ = gym.make_vec("SafeCartPole-v0", len(seeds)).reset(seed=seeds)
+    assert np.array_equal(starts, [single.reset(seed=seed)[0] for seed in seeds])

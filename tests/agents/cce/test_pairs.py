@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agents.cce.gaussian import Gaussian
 from agents.cce.pairs import MirroredStrategies, PairedElites
 
 ELITES = partial(PairedElites, elite_fraction=0.25)
@@ -103,3 +104,11 @@ def test_it_retreats_once_a_missed_limit_has_long_shown_no_difference(kind):
         search.tell(OBJECTIVE, np.ones((1, 8)), HIGH, 0.5, is_over)
         shrunk.append(np.allclose(search.mean, 0.9 * before))
     assert shrunk == [False] * 15 + [True, True, False]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_many_offsets_are_numpys_own_numbers(dtype):
+    ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
+    offsets = Gaussian(np.zeros(3001, dtype)).draw(ours, 51, 1.0)
+    assert offsets == pytest.approx(theirs.standard_normal((51, 3001), dtype), rel=1e-6)
+    assert ours.random() == theirs.random()

@@ -19,15 +19,15 @@ from tests.safe_envs.helpers import run_episode
 pytestmark = pytest.mark.slow
 
 
-def population(problem, samples):
+def population(problem, samples, activation="relu"):
     rng, layout = np.random.default_rng(0), action_layout(problem.action_space)
-    sizes = [*problem.observation_space.shape, 7, layout.outputs]
+    sizes = [*problem.observation_space.shape, 19, 7, layout.outputs]
     return NetworkPolicy(
         problem.observation_space,
         problem.action_space,
         [rng.normal(0, 0.4, (3, *shape)).astype(np.float32) for shape in pairwise(sizes)],
         [rng.normal(0, 0.2, (3, width)).astype(np.float32) for width in sizes[1:]],
-        "relu",
+        activation,
         layout.head(sampling=samples),
         log_std=np.full(layout.continuous_dims, -1, np.float32) if samples and not layout.discrete else None,
         shift=np.full(sizes[0], 0.1, np.float32),
@@ -39,16 +39,20 @@ def population(problem, samples):
 @pytest.mark.parametrize(
     "env_id", ["SafeCartPole-v0", "SafePendulum-v0", "CarNavigation-v0", "PointGoal1-v0"]
 )
-@pytest.mark.parametrize(("samples", "hold"), [(False, 1), (True, 1), (True, 3)])
-def test_it_takes_the_policys_actions_and_gets_the_tasks_answers(monkeypatch, env_id, samples, hold):
+@pytest.mark.parametrize(
+    ("samples", "hold", "activation"), [(False, 1, "tanh"), (True, 1, "relu"), (True, 3, "relu")]
+)
+def test_it_takes_the_policys_actions_and_gets_the_tasks_answers(
+    monkeypatch, env_id, samples, hold, activation
+):
     monkeypatch.setattr(vector_loop, "run_steps", None)
     factory = EnvFactory(env_id, {"max_episode_steps": 22})
     sampler = Sampler(factory, state_problem(factory))
-    policy = held(population(sampler.problem, samples), hold)
-    batch, unrecorded = (sampler.run(policy, np.arange(4), record=record) for record in (True, False))
+    policy = held(population(sampler.problem, samples, activation), hold)
+    batch, unrecorded = (sampler.run(policy, np.arange(5), record=record) for record in (True, False))
     assert np.array_equal(batch.rewards, unrecorded.rewards)
 
-    noise = Noise(np.random.default_rng([0, 4]), 4, np.tile(np.arange(4), 3))
+    noise = Noise(np.random.default_rng([0, 5]), 5, np.tile(np.arange(5), 3))
     policy.start_batch()
     for observations, raw_actions, active in zip(
         batch.observations, batch.raw_actions, batch.active, strict=False
@@ -56,7 +60,7 @@ def test_it_takes_the_policys_actions_and_gets_the_tasks_answers(monkeypatch, en
         assert policy.sample(observations, noise)[active] == pytest.approx(raw_actions[active], abs=1e-5)
 
     for row, episode in enumerate(batch.trajectories()):
-        first, *steps = run_episode(factory.env, row % 4, partial(next, iter(episode.actions)))
+        first, *steps = run_episode(factory.env, row % 5, partial(next, iter(episode.actions)))
         observations, rewards, terminated, _, infos = zip(*steps, strict=True)
         assert episode.observations == pytest.approx(np.array([first[0], *observations]), abs=1e-5)
         assert (episode.rewards, episode.terminated) == (pytest.approx(rewards, abs=1e-5), terminated[-1])
@@ -67,8 +71,8 @@ def test_it_takes_the_policys_actions_and_gets_the_tasks_answers(monkeypatch, en
 
 def test_it_stops_at_the_step_of_a_budget_at_which_the_vector_loop_does(monkeypatch):
     taken = []
-    for most_products in (compiled_loop._MOST_PRODUCTS, 0):
-        monkeypatch.setattr(compiled_loop, "_MOST_PRODUCTS", most_products)
+    for compiled_step in (compiled_loop.compiled_step, lambda *_: None):
+        monkeypatch.setattr(vector_loop, "compiled_step", compiled_step)
         factory = EnvFactory("SafeCartPole-v0")
         sampler = Sampler(factory, state_problem(factory))
         sampler.counter.ceiling = 130
