@@ -44,7 +44,7 @@ def clipped_objective(ratio: np.ndarray, advantage: np.ndarray, clip_range: floa
 
 def clipped_slopes(ratio: np.ndarray, advantage: np.ndarray, clip_range: float) -> np.ndarray:
     """Return the derivative of :func:`clipped_objective` by ``ratio``: the advantage, or 0 where clipped."""
-    return np.where((ratio - 1) * np.sign(advantage) < clip_range, advantage, 0)
+    return advantage * ((ratio - 1) * np.sign(advantage) < clip_range)
 
 
 class ClippedLearner(ActorCriticLearner):

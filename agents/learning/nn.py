@@ -53,10 +53,22 @@ def rescale_outputs(
     bias[:] = (bias * old + shift) / new
 
 
-def _blocks(rows: np.ndarray) -> np.ndarray:
-    """Reshape (rows, columns) to (blocks, rows of a block, columns): one block unless they divide evenly."""
-    block = len(rows) if len(rows) % _BLOCK else _BLOCK
-    return rows.reshape(-1, block, rows.shape[1])
+def _product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Return ``rows @ matrix``, in blocks if the rows divide evenly."""
+    count, width = rows.shape
+    if count == _BLOCK or count % _BLOCK:
+        return rows @ matrix
+    return (rows.reshape(-1, _BLOCK, width) @ matrix).reshape(count, -1)
+
+
+def _sum_of_outer_products(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """Set ``out`` to ``left.T @ right``, in blocks if the rows divide evenly."""
+    blocks, rest = divmod(len(left), _BLOCK)
+    if blocks == 1 or rest:
+        np.matmul(left.T, right, out=out)
+    else:
+        products = left.reshape(blocks, _BLOCK, -1).transpose(0, 2, 1) @ right.reshape(blocks, _BLOCK, -1)
+        np.add.reduce(products, axis=0, out=out)
 
 
 def minibatch_rows(rows: int, minibatches: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -95,15 +107,14 @@ def _activation_backward(
 
 
 @compiled_with_sums
-def _layer_norm_relu(values: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _layer_norm_relu(
+    values: np.ndarray, bias: np.ndarray, outputs: np.ndarray, inverse_stds: np.ndarray
+) -> None:
     """Add the bias and standardise each row, in place (Ba, Kiros and Hinton, 2016, without gain or shift).
 
-    Returns:
-        The ReLU of the result, and the reciprocal of each row's standard deviation.
+    Write the ReLU of the result to ``outputs``, and one over each row's deviation to ``inverse_stds``.
     """
     rows, width = values.shape
-    outputs = np.empty_like(values)
-    inverse_stds = np.empty(rows, dtype=np.float32)
     for i in range(rows):
         total = _ZERO
         for j in range(width):
@@ -120,7 +131,6 @@ def _layer_norm_relu(values: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, 
             value = values[i, j] * inverse_std
             values[i, j] = value
             outputs[i, j] = _ZERO if value < _ZERO else value
-    return outputs, inverse_stds
 
 
 @compiled_with_sums
@@ -281,7 +291,7 @@ class Network(Stateful):
         values = inputs
         for weight, bias in zip(self.weights, self.biases, strict=True):
             self._layer_inputs.append(values)
-            values = (_blocks(values) @ weight).reshape(len(values), -1)
+            values = _product(values, weight)
             if weight is self.weights[-1]:
                 _add_bias(values, bias, _NO_FLOOR)
             else:
@@ -298,8 +308,7 @@ class Network(Stateful):
         gradient = output_gradient
         np.matmul(np.ones(len(gradient), dtype=np.float32), gradient, out=self._bias_gradients[-1])
         for layer in reversed(range(len(self.weights))):
-            transposed_inputs = _blocks(self._layer_inputs[layer]).transpose(0, 2, 1)
-            (transposed_inputs @ _blocks(gradient)).sum(axis=0, out=self._weight_gradients[layer])
+            _sum_of_outer_products(self._layer_inputs[layer], gradient, self._weight_gradients[layer])
             if layer > 0:
                 gradient = self._through_weights(layer, gradient)
                 self._through_activation(layer - 1, gradient, self._bias_gradients[layer - 1])
@@ -324,7 +333,8 @@ class Network(Stateful):
     def _activate(self, values: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """Add a hidden layer's bias and apply the activation. Overwrites ``values``."""
         if self._activation == "layer_norm_relu":
-            outputs, inverse_stds = _layer_norm_relu(values, bias)
+            outputs, inverse_stds = np.empty(values.shape, np.float32), np.empty(len(values), np.float32)
+            _layer_norm_relu(values, bias, outputs, inverse_stds)
             self._layer_norms.append((values, inverse_stds))
             return outputs
         if self._activation == "relu":
@@ -334,8 +344,7 @@ class Network(Stateful):
         return np.tanh(values, out=values)
 
     def _through_weights(self, layer: int, gradient: np.ndarray) -> np.ndarray:
-        transposed = np.ascontiguousarray(self.weights[layer].T)
-        return (_blocks(gradient) @ transposed).reshape(len(gradient), -1)
+        return _product(gradient, self.weights[layer].T.copy())
 
     def _through_activation(self, layer: int, gradient: np.ndarray, bias_gradient: np.ndarray) -> None:
         """Backpropagate through a hidden layer's activation, in place, and sum the rows for its bias."""

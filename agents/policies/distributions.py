@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agents.base.compiling import compiled_strictly
+
 MASKED_LOGIT = np.finfo(np.float32).min / 2
 """The logit of a masked action. Its probability is exactly 0, and unlike -inf it makes no NaN."""
 
@@ -46,16 +48,23 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
+@compiled_strictly
 def draw(probabilities: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """Sample indices by inverting the CDF. An index of probability 0 is never drawn.
 
     Args:
-        probabilities: Shape (..., n). They need not be normalised.
-        uniform: Shape (...), from [0, 1).
+        probabilities: Shape (n, draws). They need not be normalised.
+        uniform: Shape (draws,), from [0, 1).
     """
-    cumulative = np.add.accumulate(probabilities, axis=-1)
+    cumulative, indices = probabilities.copy(), np.zeros(len(uniform), np.int64)
+    for k in range(1, len(cumulative)):
+        for i in range(len(uniform)):
+            cumulative[k, i] += cumulative[k - 1, i]
     # Rounding can leave the sum below 1. Dividing by it keeps trailing zeros out of reach.
-    return np.add.reduce(cumulative[..., :-1] / cumulative[..., -1:] <= uniform[..., None], axis=-1)
+    for k in range(len(cumulative) - 1):
+        for i in range(len(uniform)):
+            indices[i] += cumulative[k, i] / cumulative[-1, i] <= uniform[i]
+    return indices
 
 
 class DiagGaussian:
@@ -120,7 +129,8 @@ class Categorical:
         # With the actions on the first axis, each reduction runs over whole rows: several times faster.
         weights = np.ascontiguousarray(self._grouped(logits, masks).transpose(2, 0, 1))
         weights = np.exp(weights - np.maximum.reduce(weights))
-        return draw(weights.transpose(1, 2, 0), noise.uniform(len(self.columns)))
+        uniform = noise.uniform(len(self.columns))
+        return draw(weights.reshape(len(weights), -1), uniform.ravel()).reshape(uniform.shape)
 
     def probabilities(
         self, logits: np.ndarray, masks: np.ndarray | None = None, greedy: bool = False

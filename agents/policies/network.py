@@ -199,10 +199,11 @@ def flat_network(policy: NetworkPolicy) -> FlatNetwork:
     rows = [array.reshape(policy.members, -1) for layer in layers for array in layer]
     size = sum(row.shape[1] for row in rows)
     total = policy.members * LANES * (size // LANES + 2)
-    room = np.zeros(total + LANES, np.float32)
+    room = np.empty(total + LANES, np.float32)
     skipped = -room.ctypes.data // room.itemsize % LANES  # Numbers that span two cache lines load slowly.
     parameters = room[skipped : skipped + total].reshape(policy.members, -1)
     np.concatenate(rows, axis=1, out=parameters[:, :size])
+    parameters[:, size:] = 0
     sizes = np.array([policy.activation == "relu", *widths])
     return FlatNetwork(scaling, parameters, sizes, room_for_units(ROWS, inputs, sizes))
 

@@ -98,7 +98,7 @@ class TablePolicy(Policy):
             probabilities = self.probabilities(observations)
             return (probabilities if masks is None else np.where(masks, probabilities, -1)).argmax(axis=1)
         if masks is not None:
-            return draw(self.probabilities(observations, masks), noise.uniform())
+            return draw(self.probabilities(observations, masks).T.copy(), noise.uniform())
         return (self._thresholds.take(self._rows(observations), axis=1) <= noise.uniform()).sum(axis=0)
 
     def to_actions(self, choices: np.ndarray) -> np.ndarray:
