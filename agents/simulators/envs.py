@@ -27,6 +27,7 @@ from agents.simulators.batched_env import BatchedEnv, ListBatch, VectorBatch, Ve
 from agents.simulators.case_env import CaseEnv, read_sources
 from agents.simulators.cases import Cases
 from agents.simulators.env_spec import Recipe, bare_id, check_id, make_by_id, write_recipe
+from agents.simulators.scenario_batch import ScenarioBatch
 from agents.simulators.simulator import (
     Simulator,
     Snapshots,
@@ -41,6 +42,8 @@ EnvLike = str | gym.Env | VectorEnv | Callable[..., gym.Env | VectorEnv]
 
 _CACHED_BATCHES = 4
 """Native vector environments that are kept, by size: training's, and those of three validation rounds."""
+_ROWS_FOR_A_SCENARIO = 4
+"""With fewer, single environments step sooner than a native vector form for each scenario does."""
 _INTERFERENCE_STEPS = 8
 """The steps of each of the three short episodes that show whether two instances share a simulator."""
 
@@ -106,6 +109,7 @@ class EnvFactory:
         self.trial_costs: list[float] = []
         self._wrap: Callable[[gym.Env], gym.Env] | None = None
         self._native_batches: dict[int, VectorBatch] = {}
+        self._native_scenarios: list[EnvFactory] = []
         self._owned: list[gym.Env | VectorEnv] = []
         weakref.finalize(self, _close_all, self._owned)  # also runs at exit
 
@@ -141,6 +145,11 @@ class EnvFactory:
         self._sources = sources = read_sources(self.cases, *self.given)
         self._make = partial(CaseEnv, self.cases, sources, {})
         self.is_object = any(source.is_object for source in sources)
+        (env, kwargs), changes = self.given, self.cases.scenarios.values()
+        is_ours = isinstance(env, str) and bare_id(env) in safe_envs.ENV_IDS and not self.cases.size
+        if is_ours and all(isinstance(change, Mapping) for change in changes):
+            factories = [EnvFactory(env, kwargs | dict(change)) for change in changes]
+            self._native_scenarios = factories if all(each.native for each in factories) else []
 
     @property
     def time_limit(self) -> int | None:
@@ -348,6 +357,8 @@ class EnvFactory:
         """Return ``size`` sub-environments. Where :attr:`num_envs` is set, there are no more than that."""
         if self._vector is not None:
             return self._vector
+        if self._wrap is None and 0 < _ROWS_FOR_A_SCENARIO * len(self._native_scenarios) <= size:
+            return ScenarioBatch([factory.batch(size) for factory in self._native_scenarios], self.cases)
         if not self.native:
             return ListBatch(self._instances(size), self.wide_seeds)
         batches = self._native_batches
@@ -413,6 +424,8 @@ class EnvFactory:
     def close(self) -> None:
         """Close the environments that were made here. The user's own stay open."""
         _close_all(self._owned)
+        while self._native_scenarios:
+            self._native_scenarios.pop().close()
         while self._native_batches:
             self._native_batches.popitem()[1].env.close()
 

@@ -29,7 +29,7 @@ _OLD_API = "If it was written for the old Gym API, change that, or convert it wi
 _SIX_VALUES = 'If the third is a cost, put it in info["cost"], or use safe_envs.wrappers.FromSafetyGymnasium.'
 _SEQUENCES, _MAPPINGS = (tuple, list), (dict, Mapping)  # A dict is far quicker to test for.
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_FEW = 48
+_FEW = 128
 """Up to so many numbers are checked faster by Python than by NumPy."""
 _IMMUTABLE = (float, int, str, bytes, type(None), np.generic)
 

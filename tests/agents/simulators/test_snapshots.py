@@ -14,7 +14,7 @@ PAIR = Dict(level=Box(0, 1, (2, 3)), flow=Box(0, 1, (1,), np.float64))
 
 
 @pytest.mark.parametrize(
-    "space", [Box(0, 1, (3,)), Box(0, 1, (100,)), PAIR, Dict(a=PAIR), Tuple([PAIR, Discrete(3)]), Discrete(3)]
+    "space", [Box(0, 1, (3,)), Box(0, 1, (200,)), PAIR, Dict(a=PAIR), Tuple([PAIR, Discrete(3)]), Discrete(3)]
 )
 @pytest.mark.parametrize("widened", [(), (0,), (1,), (3, 4)])
 def test_snapshots_agree_with_deep_copies(space, widened):
