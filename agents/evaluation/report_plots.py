@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.transforms import offset_copy
 
 from agents.base.style import COLOURS
 from agents.evaluation.playback import episode_bar
@@ -15,6 +16,8 @@ from agents.evaluation.playback import episode_bar
 _FINE, _OVER, _GREY = COLOURS[0], COLOURS[1], COLOURS[-1]
 _MOST_SCENARIOS = 25
 _DPI = 110
+_GAP = 7
+"""Pixels between texts."""
 
 Signals = Mapping[str, np.ndarray]
 """Series over an episode's steps, by their label."""
@@ -73,17 +76,41 @@ def scenario_chart(name: str, results: Mapping[str, Any]) -> bytes:
 def episode_grid(titles: Sequence[str], episodes: Sequence[Signals], paid: Sequence[np.ndarray]) -> bytes:
     """Plot a column for each episode and a row for each signal. Steps that ``paid`` a cost are shaded."""
     labels = list(episodes[0])
-    figure = Figure(figsize=(1.4 + 2.5 * len(episodes), 0.9 + 0.95 * len(labels)), layout="constrained")
-    axes = figure.subplots(len(labels), len(episodes), sharex=True, sharey="row", squeeze=False)
+    figure = Figure(figsize=(1.4 + 2.5 * len(episodes), 0.9 + 0.95 * len(labels)), dpi=_DPI)
+    figure.set_layout_engine("none")
+    axes = figure.subplots(len(labels), len(episodes), squeeze=False)
     for column, (title, signals, costly) in enumerate(zip(titles, episodes, paid, strict=True)):
-        axes[0, column].set_title(title, fontsize="medium")
+        axes[0, column].set_title(title, fontsize="medium", y=1)
         axes[-1, column].set_xlabel("step")
         for ax, label in zip(axes[:, column], labels, strict=True):
             _plot_signal(ax, signals[label], costly, _GREY if column == 0 else _FINE)
-    figure.align_ylabels()
-    for ax, label in zip(axes[:, 0], labels, strict=True):
-        ax.set_ylabel("\n".join(map(short, label.splitlines())), rotation=0, ha="right", va="center")
+    _arrange(figure, axes, ["\n".join(map(short, label.splitlines())) for label in labels])
     return _png(figure)
+
+
+def _arrange(figure: Figure, axes: np.ndarray, labels: Sequence[str]) -> None:
+    """Give all panels one x axis and each row one scale and a label, and leave room for the texts.
+
+    With dozens of panels, Matplotlib's shared axes and constrained layout take longer than the drawing.
+    """
+    steps = max(ax.dataLim.x1 for ax in axes.flat)
+    for row in axes:
+        extremes = np.ravel([ax.dataLim.intervaly for ax in row])
+        corners = [(x, y) for x in (0, steps) for y in extremes[np.isfinite(extremes)].tolist() or [0]]
+        for ax in row:
+            ax.update_datalim(corners)
+            ax.autoscale()
+            ax.label_outer()
+    ticks = max(ax.bbox.x0 - ax.yaxis.get_tightbbox().x0 for ax in axes[:, 0]) + _GAP
+    for ax, label in zip(axes[:, 0], labels, strict=True):
+        ax.set_ylabel(label, rotation=0, ha="right", va="center")
+        ax.yaxis.set_label_coords(0, 0.5, offset_copy(ax.transAxes, x=-ticks, units="dots"))
+    left = ticks + max(ax.yaxis.label.get_window_extent().width for ax in axes[:, 0]) + _GAP
+    top = max(ax.title.get_window_extent().height for ax in axes[0]) + 3 * _GAP
+    width, height = figure.bbox.size
+    figure.subplots_adjust(
+        left / width, 0.5 * _DPI / height, 1 - 2 * _GAP / width, 1 - top / height, 0.08, 0.25
+    )
 
 
 def _plot_signal(ax: Axes, series: np.ndarray, costly: np.ndarray, colour: str) -> None:
