@@ -2,12 +2,14 @@
 
     python scripts/speed.py [PART ...] [--original [VENV]]
 
-Rates are for each second of processor time, except in the part ``cores``, which needs idle ones. Rows with a
-peer in JAX are left out unless ``jax`` and ``rejax`` are installed. ``--original`` adds the original
-Safety-Gymnasium, which scripts/original_envs.py builds. The exit status is 1 if a ratio misses its aim.
+Rates are for each second of processor time, except in the part ``cores``, which needs idle ones. The part
+``commands`` gives seconds of processor time, at a small and a large size. Rows with a peer in JAX are left
+out unless ``jax`` and ``rejax`` are installed. ``--original`` adds the original Safety-Gymnasium, which
+scripts/original_envs.py builds. The exit status is 1 if a ratio misses its aim.
 """
 
 import argparse
+import os
 import runpy
 import subprocess
 import sys
@@ -19,6 +21,7 @@ from importlib.util import find_spec
 from itertools import cycle
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -45,6 +48,14 @@ class Row(NamedTuple):
     peer: str
     theirs: float
     aim: float | None = None
+
+
+class Durations(NamedTuple):
+    """The seconds that a command takes at a small size, and at a large one if it has any."""
+
+    work: str
+    small: float
+    large: float | None
 
 
 def rate(work: Work, seconds: float = 0, clock: Callable[[], float] = time.process_time) -> float:
@@ -151,7 +162,7 @@ def training() -> Iterator[Row]:
     from agents.baselines import PPO
 
     stock = peers.sb3_ppo(CAR)
-    runs = [(CCE, CAR, 8e6), (CCE, POINT, 8e6), (CCE, CART, 8e6), (VPG, LAKE, 2e6), (PPOLagrangian, CAR, 2e6)]
+    runs = [(CCE, CAR, 8e6), (CCE, POINT, 8e6), (CCE, CART, 8e6), (VPG, LAKE, 1e6), (PPOLagrangian, CAR, 2e6)]
     for kind, env_id, steps in [*runs, (PPO, CAR, 3e5)]:
         ours = learning(partial(kind, env_id, seed=0), steps)
         yield Row(f"{kind.__name__} on {env_id}", ours, "SB3's PPO on the car", stock)
@@ -165,7 +176,7 @@ def sac() -> Iterator[Row]:
     task = "HalfCheetahVelocity-v0"
     agent = SACLagrangian(task, seed=0, validation=0)
     agent.learn(300)  # which compiles
-    ours = rate(lambda: agent.learn(40_000).num_timesteps - 300)
+    ours = rate(lambda: agent.learn(10_000).num_timesteps - 300)
     yield Row(f"SACLagrangian on {task}", ours, "SB3's SAC", peers.sb3_sac(task))
     yield Row("The same", ours, "SB3's SAC at our sizes", peers.sb3_sac(task, agent.hyperparameters))
 
@@ -232,7 +243,7 @@ def judging() -> Iterator[Row]:
 
 
 def growth() -> Iterator[Row]:
-    """A large size beside a small one. Work that grows in step with its size has the ratio 1."""
+    """A large size beside a small one. Where a step takes the same time at both, the ratio is 1."""
 
     def compared(name: str, measure: Callable[[int], float], large: int, small: int) -> Row:
         return Row(f"{name} {large:,}", measure(large), f"The same, {small:,}", measure(small))
@@ -251,10 +262,66 @@ def growth() -> Iterator[Row]:
         desc = generate_random_map(side, 0.97, seed=0)
         return learning(partial(CCE, LAKE, env_kwargs={"desc": desc}, seed=0), 3e5)
 
+    def sac(width: int) -> float:
+        sizes: dict[str, Any] = {"hidden": (width, width), "critic_hidden": (width, width)}
+        return learning(partial(SACLagrangian, "SafePendulum-v0", seed=0, validation=0, **sizes), 2000)
+
+    def network_vpg(steps: int) -> float:
+        return learning(partial(VPG, CAR, seed=0), steps)
+
+    yield compared("SACLagrangian, layers of", sac, 256, 32)
+    yield compared("VPG with a network, steps", network_vpg, 1_000_000, 100_000)
     yield compared("Tabular VPG, time limit", vpg, 10_000, 100)
     yield compared("evaluate, time limit", judge, 10_000, 1000)
     yield compared("CCE, population", population, 500, 50)
     yield compared("CCE, lake of side", lake, 128, 8)
+
+
+def commands() -> Iterator[Durations]:
+    """Each command in a new process, with its start. A ``{}`` takes the small size, and then the large one.
+
+    A command with no size of its own reads what the small or the large one before it wrote.
+    """
+    train = "train ppo-lagrangian {} --eval-episodes 200 --out run"
+    few, many = (" ".join(f"--scenario s{n}:max_episode_steps={20 + n}" for n in range(k)) for k in (2, 8))
+    cases = f"train cce {CAR} --timesteps 2e5 --eval-episodes 200 --out cases {{}}"
+    lines = [
+        ("list", "list", "", None),
+        (
+            "train: 1e5 steps of the car, 1e6 of the point",
+            train,
+            f"{CAR} --timesteps 1e5",
+            f"{POINT} --timesteps 1e6",
+        ),
+        ("train: 2 scenarios, 8", cases, few, many),
+        ("select: 5e4 steps, 1e6", "select run --timesteps {}", "5e4", "1e6"),
+        ("evaluate: 100 episodes, 2,000", "evaluate run --episodes {}", "100", "2000"),
+        ("The same with --report", "evaluate run --episodes {} --report page.html", "100", "2000"),
+        ("certify", "certify run --cost-limit {} --out proof.json", "20", "500"),
+        ("verify", "verify proof.json run", "", ""),
+        ("export", "export run --deterministic --out policy.onnx", "", ""),
+        ("render: one episode", "render run --episodes 1 --out film.gif", "", ""),
+        ("solve: 4 x 4, 8 x 8 with a frontier", "solve {}", LAKE, "CostlyFrozenLake8x8-v0 --frontier 10"),
+        (
+            "benchmark: 1 seed, 4",
+            f"benchmark --agent cce --task {CAR} --timesteps 2e5 --workers 1 --out bench --seeds {{}}",
+            "1",
+            "4",
+        ),
+        ("report", "report bench", "", ""),
+    ]
+
+    def seconds(line: str, folder: str) -> float:
+        start, program = sum(os.times()[2:4]), [sys.executable, "-m", "agents.cli"]
+        done = subprocess.run([*program, *line.split()], cwd=folder, capture_output=True, text=True)
+        if done.returncode not in (0, 3, 4):  # The last two are verdicts.
+            raise RuntimeError(f"safe-envs {line} failed:\n{done.stderr}")
+        return sum(os.times()[2:4]) - start
+
+    with TemporaryDirectory() as small, TemporaryDirectory() as large:
+        for name, line, less, more in lines:
+            first = seconds(line.format(less), small)
+            yield Durations(name, first, None if more is None else seconds(line.format(more), large))
 
 
 def cores() -> Iterator[Row]:
@@ -264,13 +331,14 @@ def cores() -> Iterator[Row]:
 
     yield Row(f"PPOLagrangian on {CAR}, two cores", threads(2), "One core", threads(1))
     for kind in (PPOLagrangian, CCE):
-        two, one = (learning(partial(kind, Slow, seed=0, workers=n), 1e4, time.perf_counter) for n in (2, 1))
+        two, one = (learning(partial(kind, Slow, seed=0, workers=n), 4e3, time.perf_counter) for n in (2, 1))
         yield Row(f"{kind.__name__} at 1 ms a step, two workers", two, "One process", one)
 
 
 def main() -> int:
-    parts: dict[str, Callable[[], Iterator[Row]]] = {
-        part.__name__: part for part in (environments, rendering, training, sac, jax, judging, growth, cores)
+    parts: dict[str, Callable[[], Iterator[Row | Durations]]] = {
+        part.__name__: part
+        for part in (environments, rendering, training, sac, jax, judging, growth, cores, commands)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; by default all")
@@ -285,6 +353,10 @@ def main() -> int:
     print(f"{'Work':<50}{'a second':>12}  {'Peer':<28}{'a second':>12}{'ratio':>10}{'aim':>6}")
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         for row in (row for part in chosen for row in part()):
+            if isinstance(row, Durations):
+                large = "" if row.large is None else f"{row.large:>10.1f} s"
+                print(f"{row.work:<50}{row.small:>10.1f} s  {large}", flush=True)
+                continue
             ratio = row.ours / row.theirs
             is_miss = ratio < (row.aim or 0)
             aim = "" if row.aim is None else f"{row.aim:>6.3g}{'  missed' * is_miss}"
