@@ -6,6 +6,8 @@ from agents.base.compiling import compiled_strictly
 
 _NEVER = 1e-280
 """A smaller probability counts as 0. Arithmetic on subnormal numbers is many times slower."""
+_ALL_ENDED = 1e-20
+"""Once an episode goes on with a smaller probability, no later time changes a sum."""
 
 
 @compiled_strictly
@@ -29,6 +31,8 @@ def visit_sweep(
         for state in range(len(now)):
             if now[state] < _NEVER:
                 now[state] = 0.0
+        if now.sum() < _ALL_ENDED:
+            break
     return visits
 
 
@@ -48,17 +52,24 @@ def value_sweep(
     q = np.empty((states, actions))
     values = np.zeros(states)
     flat_q, flat_rewards = q.reshape(-1), rewards.ravel()
-    for time in range(len(visits) - 1, -1, -1):
+    last = time = len(visits) - 1
+    while last > 0 and visits[last].sum() == 0:
+        last -= 1
+    while time >= 0:
         for pair in range(len(flat_q)):
             flat_q[pair] = flat_rewards[pair]
         for edge in range(len(pairs)):
             flat_q[pairs[edge]] += gamma * probabilities[edge] * values[next_states[edge]]
-        discount = gamma**time
+        discount, is_settled = gamma**time, True
         for state in range(states):
-            values[state] = 0.0
+            value = 0.0
             for action in range(actions):
-                values[state] += policy[state, action] * q[state, action]
+                value += policy[state, action] * q[state, action]
                 total[state, action] += discount * visits[time, state] * q[state, action]
+            is_settled &= abs(value - values[state]) <= 1e-15 * abs(value)
+            values[state] = value
+        # Values that have settled stay as they are, back to the last time that any episode reaches.
+        time = min(time - 1, last) if is_settled else time - 1
     return total
 
 
