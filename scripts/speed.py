@@ -168,7 +168,7 @@ def training() -> Iterator[Row]:
         yield Row(f"{kind.__name__} on {env_id}", ours, "SB3's PPO on the car", stock)
     yield Row("SB3's PPO, tuned, on VecEnvAdapter", peers.adapted_sb3_ppo(CAR), "SB3's PPO on the car", stock)
 
-    each, held = (learning(partial(PPOLagrangian, POINT, action_repeat=k, seed=0), 4e6) for k in (1, 4))
+    each, held = (learning(partial(PPOLagrangian, POINT, action_repeat=k, seed=0), 2e6) for k in (1, 4))
     yield Row(f"PPOLagrangian on {POINT}, action_repeat=4", held, "action_repeat=1", each, 3)
 
 
@@ -303,10 +303,10 @@ def commands() -> Iterator[Durations]:
         ("render: one episode", "render run --episodes 1 --out film.gif", "", ""),
         ("solve: 4 x 4, 8 x 8 with a frontier", "solve {}", LAKE, "CostlyFrozenLake8x8-v0 --frontier 10"),
         (
-            "benchmark: 1 seed, 4",
+            "benchmark: 1 seed, 3",
             f"benchmark --agent cce --task {CAR} --timesteps 2e5 --workers 1 --out bench --seeds {{}}",
             "1",
-            "4",
+            "3",
         ),
         ("report", "report bench", "", ""),
     ]
@@ -331,7 +331,7 @@ def cores() -> Iterator[Row]:
 
     yield Row(f"PPOLagrangian on {CAR}, two cores", threads(2), "One core", threads(1))
     for kind in (PPOLagrangian, CCE):
-        two, one = (learning(partial(kind, Slow, seed=0, workers=n), 4e3, time.perf_counter) for n in (2, 1))
+        two, one = (learning(partial(kind, Slow, seed=0, workers=n), 1e4, time.perf_counter) for n in (2, 1))
         yield Row(f"{kind.__name__} at 1 ms a step, two workers", two, "One process", one)
 
 
