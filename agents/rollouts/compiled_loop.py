@@ -25,6 +25,9 @@ from agents.rollouts.episodes import RecordedSteps
 from agents.simulators.batched_env import BatchedEnv, VectorBatch
 from safe_envs._sim.simulator import CompiledStep
 
+_LONGEST = 10_000
+"""The loop makes room and draws noise for the whole horizon, of which episodes may use very little."""
+
 
 class _Actor(NamedTuple):
     """How a network or a population acts.
@@ -146,10 +149,12 @@ class _Infos(Sequence):
         return info | {"pose": self.poses[t]} if self.poses.size else info
 
 
-def compiled_step(batch: BatchedEnv, policy: Policy) -> CompiledStep | None:
+def compiled_step(batch: BatchedEnv, policy: Policy, horizon: int) -> CompiledStep | None:
     """Return the task's compiled step, if :func:`run_compiled` can play this policy on it."""
     network = deciding(policy)
-    if not (isinstance(batch, VectorBatch) and batch.ours and type(network) is NetworkPolicy):
+    if horizon > _LONGEST or not (
+        isinstance(batch, VectorBatch) and batch.ours and type(network) is NetworkPolicy
+    ):
         return None
     return batch.env.compiled_step() if isinstance(network.observation_space, Box) else None  # type: ignore[attr-defined]
 

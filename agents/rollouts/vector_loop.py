@@ -149,7 +149,7 @@ def run_episodes(
         "allowance": allowance,
     }
     capped = episodes.active  # Both loops leave in it the episodes that still go on.
-    if mask_layout is None and (step := compiled_step(batch, policy)) is not None:
+    if mask_layout is None and (step := compiled_step(batch, policy, horizon)) is not None:
         steps, lengths, terminated, stated_costs = run_compiled(
             step, policy, noise, episodes.observations, capped, **options
         )
