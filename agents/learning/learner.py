@@ -19,19 +19,11 @@ from agents.rollouts.constraints import AnyConstraint, Chance, CVaR
 from agents.rollouts.episodes import EpisodeBatch, totals
 from agents.rollouts.sampler import Sampler
 
-# A target at the least possible cost would drive a multiplier up for good, and end in a policy that does
-# nothing. So there are floors, each a share of the way up from that least cost.
-_TARGET_FLOOR = 0.25
-"""For the cost target, on the way to the limit."""
-_TIGHTENED_FLOOR = 0.15
-"""For a tightened limit, on the way to the real one."""
-_TARGET_FLOOR_IF_TIGHTENED = 0.6
-"""For the cost target, on the way to the tightened limit."""
-_DEEPENING_FROM = 0.7
-"""The progress from which the target moves further inside, as most snapshots are taken after it."""
-_FIRST_DEPTH = 0.8
-_LAST_DEPTH = 1.8
-"""How far inside the target lies before that and at the end, as multiples of validation's margin."""
+_TARGET_FLOOR = 0.15
+"""The share of the way from the least cost to the limit. A target at the least cost would drive a multiplier
+up for good, and end in a policy that does nothing."""
+_DEEPENING = (0.7, 1.0), (1.0, 2.0)
+"""The progress over which the target moves further inside, and its distance from the limit, in margins."""
 _MOST_MARGIN = 0.5
 """In standard deviations of an episode's cost. A tiny validation set would otherwise ask for too much."""
 
@@ -75,12 +67,13 @@ class TightenedLimits:
 
     def values(self, deviations: np.ndarray) -> np.ndarray:
         """Return the tightened limits, given the standard deviation of each constraint's terms."""
-        tightened = []
-        for constraint, (low, high), deviation in zip(self.constraints, self.ranges, deviations, strict=True):
-            gap = certifiable_gap(constraint, high, deviation, self.growth)
-            least = low + _TIGHTENED_FLOOR * (constraint.limit - low)
-            tightened.append(max(constraint.limit - gap, least))
-        return np.array(tightened)
+        rows = zip(self.constraints, self.ranges, deviations, strict=True)
+        return np.array(
+            [
+                each.limit - certifiable_gap(each, high, deviation, self.growth)
+                for each, (_, high), deviation in rows
+            ]
+        )
 
 
 @dataclass(frozen=True)
@@ -111,8 +104,8 @@ class Plan:
     def cost_target(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
         """Return the costs at which the multipliers aim.
 
-        That is ``limit - depth * margin * deviation``, and no less than a floor. Under ``certify=`` the
-        limit here is the tightened one, :meth:`TightenedLimits.values`.
+        That is the limit less a margin, and no less than a floor. The margin is what a certificate needs if
+        one is wanted, or else what validation does.
 
         Training settles on its target, and lands on either side of it. So the target lies inside the limit,
         and further inside towards the end. The late snapshots then lie on both sides of validation's
@@ -123,14 +116,10 @@ class Plan:
             deviations: For each constraint, the standard deviation of one episode's term.
             progress: From 0 to 1 over training.
         """
-        depth = np.interp(progress, [_DEEPENING_FROM, 1], [_FIRST_DEPTH, _LAST_DEPTH])
-        margins = min(self.margin * depth, _MOST_MARGIN) * deviations
+        margins = min(self.margin, _MOST_MARGIN) * deviations
         if self.tightened is not None:
-            tightened = self.tightened.values(deviations)
-            lows = np.array([low for low, _ in self.tightened.ranges])
-            targets = np.maximum(tightened - margins, lows + _TARGET_FLOOR_IF_TIGHTENED * (tightened - lows))
-        else:
-            targets = np.maximum(limits - margins, self.floors or -np.inf)
+            margins = limits - self.tightened.values(deviations)
+        targets = np.maximum(limits - np.interp(progress, *_DEEPENING) * margins, self.floors or -np.inf)
         return targets if self.balance is None else self.balance.pooled_target(targets)
 
 

@@ -37,8 +37,9 @@ from agents.rollouts.problem import CMDP
 from agents.rollouts.sampler import OutOfStepsError, Sampler
 from agents.simulators.cases import record_of
 from agents.training.budget import Budget
+from agents.training.risks import Aim
 from agents.training.state import AgentState
-from agents.training.survey import Aim, Entry
+from agents.training.survey import Entry
 
 ERROR_SHARE = 0.7
 """The share of the remaining error that an attempt takes. Most succeed, so the first gets the most."""
@@ -47,9 +48,8 @@ _RESERVE_MULTIPLE = 4
 certifies most policies whose chance is a fifth of the limit."""
 _RESERVE = (0.2, 0.4)
 """The least and the most of the budget that is reserved."""
-_EXPECTED_USE = (0.4, 0.7)
-"""The share of the reserve in which a policy on its tightened limits is expected to be certified: the first
-where episodes are plenty, and up to the second where a tighter aim would cost too much reward."""
+_EXPECTED_USE = 0.5
+"""The share of the reserve in which a policy on its tightened limits is certified, with average luck."""
 _MIXTURE_LOSS = 1.3
 """About the log capital that a mixture of bets loses to the best single one."""
 _REPLAY_SHARE = 0.05
@@ -187,12 +187,11 @@ class Certifier:
         share = max(
             float(np.clip(wanted / episodes, *_RESERVE)), self.flawless_episodes() / episodes, least_share
         )
-        plenty, scarce = _EXPECTED_USE
-        expected = max(plenty * share * episodes, scarce * min(wanted, share * episodes))
-        expected = min(expected, scarce * self.records_room())
         constraints, ranges = zip(*self._limits, strict=True)
         share = min(share, self.records_room() / episodes)
-        return share, TightenedLimits(constraints, ranges, self._growth(self._of_hardest(expected)))
+        return share, TightenedLimits(
+            constraints, ranges, self._growth(self._of_hardest(_EXPECTED_USE * share * episodes))
+        )
 
     def _of_hardest(self, episodes: float) -> float:
         """Return how many of an attempt's episodes the hardest scenario gets."""

@@ -41,7 +41,7 @@ class Training:
         certifier: Makes the attempts at a certificate, if one is wanted.
 
     Attributes:
-        earlier: What the agent returned before this call, if that has anything to show.
+        earlier: What the agent returned in its last call, if anything.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class Training:
             self._certifier.check_records()
         if state.history:
             self._refresh()
-        if (last := state.returned) is not None and (last.certificate or last.validation or not trains):
+        if (last := state.returned) is not None and (last.certificate or last.validation or state.path):
             self.earlier = last
         split.expect(self.earlier)
         may_be_cut = problem.has_controller and problem.constraints and problem.horizon == EPISODE_CAP

@@ -3,15 +3,24 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
+from agents.evaluation import bounds
 from agents.evaluation.result import Evaluation
+from agents.evaluation.sequential_test import lost_cost
 from agents.rollouts import constraints as constraint_kinds
+from agents.rollouts.constraints import CVaR
 from agents.rollouts.problem import CMDP
 from agents.rollouts.sampler import Sampler
-from agents.training.candidates import Candidate
-from agents.training.frontier import Frontier
+from agents.training.candidates import Candidate, Validation
+from agents.training.frontier import Frontier, Point
 from agents.training.improvement import Improvement
 from agents.training.standings import Standings
-from agents.training.survey import unseen_cost
+from agents.training.survey import Entry, Survey
+
+_FEW_EVENTS = 10
+"""Where a limit allows fewer events than this in the whole sample, an estimate within it says little."""
+_Z_95 = 1.96
 
 
 def outcome(
@@ -22,7 +31,7 @@ def outcome(
     if earlier is not None and winner == standings.earlier:
         validation, gain = earlier.validation, earlier.improvement
     else:
-        validation, gain = survey.validation(winner), _improvement(standings, problem, confidence)
+        validation, gain = _validation(survey, winner), _improvement(standings, problem, confidence)
     losers = dict.fromkeys(
         [*standings.diverged, *standings.attempted, standings.challenger, standings.incumbent]
     )
@@ -39,6 +48,48 @@ def outcome(
     return Candidate(policy, validation, gain, certificate, _frontier(standings, order, problem), tried)
 
 
+def _validation(survey: Survey, number: int) -> Validation | None:
+    """Return the report on an entry, or None if it has no limit or has not played."""
+    entry = survey.entries[number]
+    if entry.sample is None or not (constraints := entry.sampler.problem.constraints):
+        return None
+    doubts = _unseen_cost(entry.sampler, int(entry.sample.capped.sum())) + _too_rare(entry, survey.ranges)
+    return Validation(
+        feasible=not (entry.excess or doubts),
+        objective=survey.score(number) if len(entry.scores) else float(entry.sample.rewards.mean()),
+        estimates=dict(zip(constraints, entry.estimates.tolist(), strict=True)),
+        episodes=entry.sample.size,
+        doubt=next(iter(doubts), None),
+    )
+
+
+def _unseen_cost(sampler: Sampler, capped: int) -> list[str]:
+    """Return the doubts about lost cost. A learner may cut episodes where a discount leaves none."""
+    problem = sampler.problem
+    return lost_cost(sampler, capped if problem.cost_gamma**problem.horizon > 1e-4 else 0)
+
+
+def _too_rare(entry: Entry, ranges: list[bounds.Range | None]) -> list[str]:
+    """Return a doubt for each limit on events so rare that these episodes may have missed a breach."""
+    assert entry.sample is not None
+    doubts = []
+    for row, (name, constraint) in enumerate(entry.sampler.problem.constraints.items()):
+        episodes, estimate = int(entry.moments[0, row].min()), entry.estimates[row]
+        is_event = ranges[row] == (0, 1) and np.isin(constraint.terms(entry.sample.values[row]), (0, 1)).all()
+        if isinstance(constraint, CVaR):
+            unclear = episodes * constraint.tail < 1
+        elif is_event and episodes * constraint.limit < _FEW_EVENTS:
+            unclear = bounds.binomial(round(estimate * episodes), episodes, 0.05) > constraint.limit
+        else:
+            unclear = not episodes
+        if unclear and estimate <= constraint.limit:
+            doubts.append(
+                f"{episodes} episodes are too few for events as rare as {name} allows; "
+                "use learn(certify=0.95) or agents.certify"
+            )
+    return doubts
+
+
 def _improvement(standings: Standings, problem: CMDP, confidence: float) -> Improvement | None:
     if (controller := standings.controller) is None:
         return None
@@ -51,12 +102,39 @@ def _improvement(standings: Standings, problem: CMDP, confidence: float) -> Impr
 def _frontier(standings: Standings, order: list[int], problem: CMDP) -> Frontier:
     survey, winner = standings.survey, standings.winner
     measured = [number for number, entry in enumerate(survey.entries) if len(entry.scores)]
-    points = {number: survey.point(number, number == winner) for number in measured}
+    points = {number: _point(survey, number, number == winner) for number in measured}
     return Frontier(
         tuple(points[number] for number in order if number in points),
         {name: each.limit for name, each in problem.constraints.items()},
         {name: constraint_kinds.kind(each) for name, each in problem.constraints.items()},
         next((point for number, point in points.items() if number not in standings.path), None),
+    )
+
+
+def _point(survey: Survey, number: int, chosen: bool) -> Point:
+    """Return an entry that has played shared episodes as a point of the frontier."""
+    entry = survey.entries[number]
+    assert entry.sample is not None
+    reward, error = survey.paired(entry, lambda each: each.sample.rewards)  # type: ignore[union-attr]
+    estimates = dict(zip(entry.sampler.problem.constraints, entry.estimates.tolist(), strict=True))
+    intervals = {}
+    for row, (name, estimate) in enumerate(estimates.items()):
+        counts, means, _ = entry.moments[:, row]
+        worst, low = np.where(counts > 0, means, -np.inf).argmax(), survey.risks.lows[row]
+        # The score interval of a Poisson mean
+        step = _Z_95**2 * survey.risks.dispersions[row, worst, number] / counts[worst] / 2
+        half = math.sqrt(step**2 + 2 * step * max(estimate - low, 0))
+        high = (survey.ranges[row] or (low, math.inf))[1]
+        intervals[name] = float(estimate + step - half), float(min(estimate + step + half, high))
+    return Point(
+        reward=float(reward),
+        reward_interval=(float(reward - _Z_95 * error), float(reward + _Z_95 * error)),
+        objective=survey.score(number),
+        estimates=estimates,
+        intervals=intervals,
+        episodes=entry.sample.size,
+        parameters=dict(entry.policy.parameters[0]) if survey.is_tuned(number) else None,  # type: ignore[attr-defined]
+        chosen=chosen,
     )
 
 
@@ -108,7 +186,7 @@ def uncertified_message(returned: Candidate) -> str | None:
 def infeasible_message(returned: Candidate, sampler: Sampler) -> str | None:
     """Return what to warn of after a call without ``certify=``, if anything."""
     report, limits = returned.validation, sampler.problem.constraints
-    doubts = unseen_cost(sampler, sampler.counter.capped) if limits else []
+    doubts = _unseen_cost(sampler, sampler.counter.capped) if limits else []
     doubt = next(iter(doubts), None) if report is None else report.doubt
     unsure = doubt and f"Training could not tell whether the limits are kept: {doubt}."
     broken = ", ".join(

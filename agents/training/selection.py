@@ -21,20 +21,16 @@ from agents.training.budget import Budget
 from agents.training.candidates import Candidate
 from agents.training.certification import Certifier, evaluated, play_to_next_look
 from agents.training.comparison import Comparison
+from agents.training.risks import Risks
 from agents.training.standings import Standings
 from agents.training.survey import Survey
 
-ROUNDS = ((0.5, 13), (0.75, 5), (1.0, 3))
-"""For each round of the survey, the share of its budget at which that ends, and the most policies in it."""
-_LEAST_EPISODES = 3
-"""Where the first round cannot give each policy so many episodes, fewer policies play."""
-LIKELY = 1.0
-"""In standard errors: the margin at which a certificate is likely."""
-_FOR_A_SECOND = 1.5
-"""In flawless certificates: what a second attempt needs to have a good chance."""
+LIKELY = 1.3
+"""In standard errors: the margin at which a certificate is likely, nine times in ten."""
 _UNLIKELY = 0.05
-_WORTH_CLIMBING = 0.15
-"""The least chance at which a bolder policy is tried after a success."""
+"""An attempt with a lesser chance is not begun, and is given up at half of it."""
+_FIRST_EPISODES = (2, 64)
+"""What a policy plays at first: at least, or the path is thinned, and at most, as the pace is a guess."""
 _REPLAYS = 16
 
 
@@ -65,14 +61,12 @@ class _Progress:
     """The work in hand.
 
     Attributes:
-        span: What the budget had spent when the survey began, and may have when it ends.
-        playing: The entries in the survey's present round.
+        survey: What the budget had spent when the survey began, and may have when it ends.
         attempt: The open attempt's ``entry``, ``seed``, ``share``, ``until``, and whether it ``extends`` one.
     """
 
-    span: list[float] | None = None
-    round: int = 0
-    playing: list[int] | None = None
+    survey: list[float] | None = None
+    is_surveyed: bool = False
     attempt: dict[str, Any] | None = None
 
 
@@ -128,7 +122,7 @@ class Selection:
                 self._go_on_with_attempt(progress.attempt)
             elif self._can_finish_certificate():
                 self._open_attempt(standings.earlier, self._room(), extends=True)
-            elif self._terms.survey and progress.round < len(ROUNDS):
+            elif self._terms.survey and not progress.is_surveyed:
                 self._go_on_with_survey()
             elif (challenger := self._next_challenger()) is not None:
                 self._open_attempt(challenger, self._challengers_room())
@@ -151,7 +145,7 @@ class Selection:
             standings.diverged.append(number)
             standings.results.pop(number, None)
             standings.comparisons.clear()
-            progress.attempt = progress.playing = self._test = None
+            progress.attempt = self._test = None
         return True
 
     def _room(self, until: float | None = None) -> int:
@@ -162,71 +156,61 @@ class Selection:
         return self._budget.affordable_episodes(max(left, 0), length)
 
     def _ranked(self, numbers: Sequence[int], room: int, surveyed: float = 1.0) -> list[int]:
-        """Sort entries for an attempt on so many episodes. Even odds will do if a second would still fit.
+        """Sort entries for an attempt on so many episodes.
 
         Args:
             surveyed: The share of the survey that is done. Margins grow with it, so less is asked before.
         """
-        safety = surveyed * self._terms.safety
-        if not self.standings.certifies:
-            return self._survey.ranked(numbers, safety)
-        first = room - _FOR_A_SECOND * self._certifier.flawless_episodes()
-        if first < self._certifier.flawless_episodes() or self.standings.attempted:
-            return self._survey.ranked(numbers, safety, self._certifier.aim(room))
-        return self._survey.ranked(numbers, 0, self._certifier.aim(first))
+        aim = self._certifier and self._certifier.aim(room)
+        return self._survey.ranked(numbers, surveyed * self._terms.safety, aim)
 
     # The frontier
 
     def _go_on_with_survey(self) -> None:
-        standings, progress, budget = self.standings, self._progress, self._budget
-        if progress.span is None:
+        """Play the policy that lags most, where the k-th best is due 1 / k (Audibert and Bubeck, 2010)."""
+        standings, progress, budget, entries = (
+            self.standings,
+            self._progress,
+            self._budget,
+            self._survey.entries,
+        )
+        if progress.survey is None:
             most = budget.remaining / 2 if standings.certifies else budget.remaining
-            progress.span = [budget.spent, budget.spent + min(self._terms.survey, most)]
-        (begin, end), (share, most) = progress.span, ROUNDS[progress.round]
-        room = self._room(begin + share * (end - begin))
-        if progress.playing is None and not progress.round:
-            sound = [number for number in standings.path if number not in standings.diverged] or [0]
-            count = int(np.clip(room // _LEAST_EPISODES, 1, len(sound))) if room else len(sound)
-            progress.playing = [sound[place * len(sound) // count] for place in range(count)]
-            progress.playing += [] if standings.incumbent is None else [standings.incumbent]
-        elif progress.playing is None:
-            still_in = [number for number in self._survey.longest() if number in standings.candidates]
-            later = self._room() - self._room(end) - self._terms.pairs
-            best, *others = self._ranked(
-                still_in or standings.candidates, later, progress.round / len(ROUNDS)
-            )
-            # Where the path was thinned, the policy between the best and the next bolder one joins in.
-            bolder = min(
-                (number for number in standings.candidates if number > best), default=len(standings.path)
-            )
-            between = {(best + bolder + 1) // 2} - {bolder, *standings.diverged}
-            progress.playing = [best, *between, *others][:most]
+            progress.survey = [budget.spent, budget.spent + min(self._terms.survey, most)]
+        begin, end = progress.survey
+        whole, room = budget.affordable_episodes(end - begin, self._terms.mean_length), self._room(end)
 
-        played = len(self._survey.entries[progress.playing[0]].scores)
-        if lagging := [number for number in progress.playing if number not in self._survey.longest()]:
-            with suppress(OutOfStepsError), budget.stopping_at(end):
-                if played <= self._room(end):
-                    self._survey.catch_up(lagging[0])
-                    return
-            progress.playing.remove(lagging[0])
-            progress.round += not progress.playing
-            progress.playing = progress.playing or None
-            return
-        # A round grows gradually, since the length of episodes and the pace are only guessed at first.
-        part = min(self._sampler.part_size(self._survey.has_objective), 4 * played + 64)
-        fits_one = budget.unit == "seconds" or self._room(end) >= len(progress.playing)
-        episodes = max(min(room // len(progress.playing), part), int(fits_one and not played))
+        # At first each policy plays a little, which takes a third of the survey.
+        path = [number for number in standings.path if number not in standings.diverged] or [0]
+        count = int(np.clip(whole // (2 * _FIRST_EPISODES[0]), 1, len(path)))
+        path = [path[round(place)] for place in np.linspace(0, len(path) - 1, count)]
+        incumbent = [] if standings.incumbent is None else [standings.incumbent]
+        if new := [number for number in path + incumbent if not len(entries[number].scores)]:
+            number, episodes = new[0], min(np.clip(whole // (3 * count), *_FIRST_EPISODES), room)
+            episodes = max(episodes, budget.unit == "seconds")
+        else:
+            later = self._room() - room - self._terms.pairs
+            order = self._ranked(standings.candidates, later, (budget.spent - begin) / (end - begin or 1))
+            steps = [entries[number].sample.lengths.sum() for number in order + incumbent]  # type: ignore[union-attr]
+            number = (order + incumbent)[np.argmin(steps * np.arange(1, len(steps) + 1))]
+            episodes = min(len(entries[number].scores), (room + 1) // 2) if room > whole // 50 else 0
         with suppress(OutOfStepsError), budget.stopping_at(end):
-            if episodes > min(played // 50, part - 1):
-                self._survey.play_together(progress.playing, self._survey.draw_seeds(episodes))
+            if episodes:
+                part = self._sampler.part_size(self._survey.has_objective)
+                self._survey.play_shared(number, int(min(episodes, part)))
                 return
-        progress.round, progress.playing = progress.round + 1, None
+        progress.is_surveyed = True
 
     # Certificates
 
     def _can_finish_certificate(self) -> bool:
         standings = self.standings
-        if not standings.certifies or standings.earlier is None or standings.attempted or self._progress.span:
+        if (
+            not standings.certifies
+            or standings.earlier is None
+            or standings.attempted
+            or self._progress.survey
+        ):
             return False
         result = standings.results[standings.earlier]
         return 0 < (result.episodes_needed or 0) - result.episodes <= self._room()
@@ -246,11 +230,11 @@ class Selection:
             return min(room - pairs, records) if is_clear else min((room - pairs - own) // 2, records - own)
         return max(min(room - max(pairs, own), records - own), min(room, records, flawless))
 
-    def _chance(self, number: int | None, room: int) -> float:
+    def _chance(self, number: int | None, room: int, risks: Risks | None = None) -> float:
         """Return about how likely a new attempt on so many episodes is to certify an entry."""
         if number is None or room < self._certifier.flawless_episodes():
             return 0.0
-        return float(ndtr(self._survey.margin(self._survey.entries[number], self._certifier.aim(room))))
+        return float(ndtr((risks or self._survey.risks).margin(number, self._certifier.aim(room))))
 
     def _fallback(self, failed: list[int], room: int) -> int | None:
         """Return the candidate to try after these have failed: a more cautious one, if there is any."""
@@ -281,7 +265,7 @@ class Selection:
             if number not in attempted and not any(best < other < number for other in failed)
             if self._terms.climbs
             and len(failed) < 2
-            and (chance := self._chance(number, room)) > _WORTH_CLIMBING
+            and (chance := self._chance(number, room)) > 2 * _UNLIKELY
         }
         return max(gains, key=gains.__getitem__) if max(gains.values(), default=0) > 0 else None
 
@@ -332,23 +316,20 @@ class Selection:
         self._progress.attempt = self._test = None
 
     def _gives_up(self, attempt: dict[str, Any], sample: Sample) -> bool:
-        """Return whether a challenger should leave the rest of its episodes to something more promising.
-
-        The more of them it has used, the better its chance must be beside the next candidate's.
-        """
+        """Return whether a challenger should leave its other episodes to something twice as promising."""
         standings, number, room = self.standings, attempt["entry"], self._room(attempt["until"])
         if number not in standings.path:
             return False
-        entry = self._survey.entries[number]
-        aim = self._certifier.aim(room, attempt["share"], replace(entry, sample=sample))
-        chance = ndtr(self._survey.margin(entry.with_episodes(sample), aim))
-        if standings.is_qualified or (standings.incumbent is not None and chance < _UNLIKELY / 2):
-            return chance < _UNLIKELY / 2
-        others = self._chance(self._fallback([*standings.attempted, number], room), room)
-        can_wait = room - sample.size // 4 > _FOR_A_SECOND * self._certifier.flawless_episodes()
-        return others > 2 * _UNLIKELY and chance < others * (
-            sample.size / (sample.size + room) if can_wait else 1
-        )
+        entries = list(self._survey.entries)
+        aim = self._certifier.aim(room, attempt["share"], replace(entries[number], sample=sample))
+        entries[number] = entries[number].with_episodes(sample)
+        risks = self._survey.risks_of(entries)
+        other = 0.0 if standings.incumbent is None and not standings.is_qualified else _UNLIKELY
+        if not standings.is_qualified:
+            other = max(
+                other, self._chance(self._fallback([*standings.attempted, number], room), room, risks)
+            )
+        return ndtr(risks.margin(number, aim)) < other / 2
 
     # The gain
 

@@ -19,7 +19,7 @@ _MOST_VALIDATION = 0.2
 """What training leaves unspent goes to the frontier, until that has this share of the budget."""
 _SELECT_SHARE = 0.3
 """The frontier's share in a call of ``select`` that is to end in a certificate."""
-_WINNERS_SHARE = 0.19
+_WINNERS_SHARE = 0.3
 """About the share of the frontier's episodes that its best policy plays."""
 _COMPARISON_SHARE = 0.15
 _LEAST_PAIRS = 16
@@ -69,10 +69,11 @@ class Split:
 
     def expect(self, earlier: Candidate | None) -> None:
         """Keep episodes for the incumbent: to play its certificate again, and to be compared."""
-        is_certified = earlier is not None and earlier.certificate is not None
-        self._certified_episodes = earlier.certificate.episodes if is_certified else 0  # type: ignore[union-attr]
+        if earlier is not None and earlier.certificate is not None:
+            self._certified_episodes = earlier.certificate.episodes
         is_other = earlier is not None and not earlier.is_controller
-        self._opponents = self._has_controller + (is_other and (is_certified or self._has_controller))
+        stands = is_other and (earlier.certificate or (earlier.validation and self._has_controller))  # type: ignore[union-attr]
+        self._opponents = self._has_controller + bool(stands)
 
     def _episodes(self, amount: float) -> int:
         per_episode = self._budget.per_episode(self.length or self._sure_length)

@@ -117,7 +117,7 @@ class Standings:
         if self.certifies:
             is_violated = incumbent in self.results and self.results[incumbent].outcome == "violated"
         else:
-            is_violated = self.is_over(incumbent) and self.survey.margin(entries[incumbent]) < -_CLEARLY
+            is_violated = self.is_over(incumbent) and self.survey.risks.margin(incumbent) < -_CLEARLY
         return (
             challenger
             if is_violated and entries[challenger].excess < entries[incumbent].excess

@@ -1,7 +1,4 @@
-"""Measure the policies of a path on shared fresh episodes, and rank them by reward and risk.
-
-These figures only choose. Nothing that a certificate claims rests on them.
-"""
+"""Measure the policies of a path on shared fresh episodes, and rank them by reward and risk."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,30 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from agents.evaluation import bounds, strata
+from agents.evaluation import strata
 from agents.evaluation.ranges import term_ranges
 from agents.evaluation.sample import Sample
-from agents.evaluation.sequential_test import lost_cost
 from agents.learning.learner import Learner
 from agents.policies.controllers import ControllerPolicy
 from agents.policies.policy import Policy
-from agents.rollouts.constraints import Chance, CVaR
+from agents.rollouts.constraints import Chance
 from agents.rollouts.sampler import Sampler
-from agents.training.candidates import Validation
-from agents.training.frontier import Point
+from agents.training.risks import Aim, Risks
 
-PRIORS = (0.1, 1.0)
-"""What the two ends of a path are expected to use of each limit, up to a factor that all its episodes give.
-This weighs as much as half a bad episode, so it decides only where few of those have been seen."""
-_TIE = 0.35
-"""Where no policy has the margin that is wanted, those within so many standard errors of the safest tie."""
-_FEW_EVENTS = 10
-"""Where a limit allows fewer events than this in the whole sample, an estimate within it says little."""
-_Z_95 = 1.96
-
-Aim = Callable[[int, float], tuple[Any, Any]]
-"""From a constraint's number and the deviation of its terms, to the mean that further episodes must keep
-under, and how many those are. Each is one number, or one for each scenario."""
+_PRICE_OF_RISK = 0.25
+"""The share of the whole range of scores that a standard error of margin is worth. So a margin is all but
+required, unless only a policy that gives the task up has it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +28,10 @@ class Entry:
     """A policy and the episodes that it has played.
 
     Attributes:
-        prior: The share of each limit that it is expected to use.
         scores: The objective in the first episodes, whose seeds all entries share.
     """
 
     policy: Policy
-    prior: float
     sampler: Sampler
     scores: np.ndarray
     sample: Sample | None = None
@@ -55,7 +39,7 @@ class Entry:
     def with_episodes(self, sample: Sample, scores: Any = ()) -> "Entry":
         """Return the entry with further episodes. Those on shared seeds have ``scores``, and come first."""
         joined = sample if self.sample is None else Sample.join([self.sample, sample])
-        return Entry(self.policy, self.prior, self.sampler, np.append(self.scores, scores), joined)
+        return Entry(self.policy, self.sampler, np.append(self.scores, scores), joined)
 
     @cached_property
     def moments(self) -> np.ndarray:
@@ -94,23 +78,22 @@ class Survey:
     Attributes:
         playing: The entry that played last.
         has_objective: Whether the learner's objective reads more than the rewards.
+        ranges: Those of each constraint's terms, where they are known.
     """
 
     def __init__(
         self, learner: Learner, sampler: Sampler, path: Sequence[Policy], others: Sequence[Policy]
     ) -> None:
-        priors = [*np.geomspace(*PRIORS, len(path)), *[np.mean(PRIORS)] * len(others)]
-        self.entries = [
-            Entry(policy, float(prior), sampler, np.empty(0))
-            for policy, prior in zip([*path, *others], priors, strict=True)
-        ]
-        self._path_length = len(path)
+        self.entries = [Entry(policy, sampler, np.empty(0)) for policy in (*path, *others)]
         self.playing = 0
         self.has_objective = learner.scores_trajectories
+        self.ranges = list(term_ranges(sampler.problem, sampler.factory.env).values())
+        self._on_path = len(path)
         self._learner = learner
         self._sampler = sampler
         self._problem = sampler.problem
-        self._ranges = list(term_ranges(sampler.problem, sampler.factory.env).values())
+        self._shared_seeds = np.empty(0, dtype=np.int64)
+        self._risks: Risks | None = None
 
     def play(self, number: int, seeds: np.ndarray, by_episode: bool = False) -> tuple[Sample, np.ndarray]:
         """Play an entry as it will act in use. Return the episodes, and scores whose mean is their objective.
@@ -133,27 +116,19 @@ class Survey:
             deviations = np.zeros(size)
         return sample, score(batch) + deviations - deviations.mean()
 
-    def play_together(self, numbers: Sequence[int], seeds: np.ndarray) -> None:
-        """Have these entries play the same episodes. If the budget runs out first, none of them counts."""
-        for number, episodes in [(number, self.play(number, seeds)) for number in numbers]:
-            self.add(number, *episodes)
-
-    def catch_up(self, number: int) -> None:
-        """Have an entry play the shared episodes that it has missed."""
-        longest = self.entries[self.longest()[0]]
-        assert longest.sample is not None
-        self.play_together(
-            [number], longest.sample.seeds[len(self.entries[number].scores) : len(longest.scores)]
-        )
+    def play_shared(self, number: int, episodes: int) -> None:
+        """Have an entry play so many more of the episodes that all share, in which scenarios take turns."""
+        played, turn = len(self.entries[number].scores), max(len(self._problem.scenarios), 1)
+        if (turns := math.ceil((played + episodes - len(self._shared_seeds)) / turn)) > 0:
+            self._shared_seeds = np.append(
+                self._shared_seeds, self.draw_seeds(turns * turn).reshape(turn, -1).T
+            )
+        self.add(number, *self.play(number, self._shared_seeds[played : played + episodes]))
 
     def add(self, number: int, sample: Sample, scores: Any = ()) -> None:
         """Count episodes that an entry has played."""
         self.entries[number] = self.entries[number].with_episodes(sample, scores)
-
-    def longest(self) -> list[int]:
-        """Return the entries that have played every shared episode."""
-        most = max(len(entry.scores) for entry in self.entries)
-        return [number for number, entry in enumerate(self.entries) if len(entry.scores) == most]
+        self._risks = None
 
     def pairs(self, *numbers: int) -> Any:
         """Return the shared episodes of two entries, with their scores as rewards; None if there are none."""
@@ -182,9 +157,9 @@ class Survey:
         size = min(map(len, groups))
         return sample.take(np.stack([group[:size] for group in groups], axis=1).ravel())
 
-    def _paired(self, entry: Entry, read: Callable[[Entry], np.ndarray]) -> tuple[float, float]:
+    def paired(self, entry: Entry, read: Callable[[Entry], np.ndarray]) -> tuple[float, float]:
         """Return a mean and its standard error, less the luck that the longest run shows in its seeds."""
-        longest, size = self.entries[self.longest()[0]], len(entry.scores)
+        longest, size = max(self.entries, key=lambda each: len(each.scores)), len(entry.scores)
         if not size:
             return -math.inf, math.inf
         reference = read(longest)[: len(longest.scores)]
@@ -195,132 +170,42 @@ class Survey:
 
     def score(self, number: int) -> float:
         """Return an entry's objective, or -inf if it has played no shared episode."""
-        return float(self._paired(self.entries[number], lambda entry: entry.scores)[0])
+        return float(self.paired(self.entries[number], lambda entry: entry.scores)[0])
 
-    def _posterior(self, entry: Entry, row: int) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        """Return a constraint's least term, and by scenario the mean above that, its weight and dispersion.
+    @property
+    def risks(self) -> Risks:
+        """What the entries' episodes say of each limit."""
+        self._risks = self._risks or self.risks_of(self.entries)
+        return self._risks
 
-        Terms are taken for a scaled Poisson count, whose variance is the mean times a *dispersion*. That
-        covers rare failures and smooth costs alike, and gives a sample of zeros its due uncertainty.
-        """
-        constraint = list(self._problem.constraints.values())[row]
-        counts, means, variances = np.stack([each.moments[:, row] for each in self.entries], axis=1)
-        low = min((self._ranges[row] or (0.0,))[0], means.min())
-        span, total = max(constraint.limit - low, 1e-12), (counts * (means - low)).sum()
-        usual = (counts * variances).sum() / total if total else span
-        usual = 1.0 if isinstance(constraint, Chance) else max(usual, 1e-18)
-
-        priors = np.array([[each.prior] for each in self.entries]) * span
-        seen, expected = ((counts * each)[: self._path_length].sum(axis=0) for each in (means - low, priors))
-        level = (seen + usual / 2) / (expected + usual / 2)
-
-        counts, means, variances = entry.moments[:, row]
-        totals = counts * (means - low)
-        dispersion = (counts * variances + usual**2) / (totals + usual)
-        weight = counts + dispersion / 2 / (entry.prior * span * level)
-        return low, (totals + dispersion / 2) / weight, weight, dispersion
-
-    def margin(self, entry: Entry, aim: Aim | None = None) -> float:
-        """Return by how many standard errors an entry is inside its nearest limit, or inside its ``aim``."""
-        margins = [math.inf]
-        for row, limit in enumerate(self._problem.limits):
-            low, mean, weight, dispersion = self._posterior(entry, row)
-            bound, further = (limit, math.inf) if aim is None else aim(row, np.sqrt(dispersion * mean).max())
-            room = bound - low + dispersion / 2 / further  # with a continuity correction
-            distance = 2 * (np.sign(room) * np.sqrt(np.abs(room)) - np.sqrt(mean))
-            margins.append((distance / np.sqrt(dispersion * (1 / weight + 1 / further))).min())
-        return float(min(margins))
+    def risks_of(self, entries: Sequence[Entry]) -> Risks:
+        """Return the :attr:`risks` if the entries were these."""
+        moments = np.stack([entry.moments for entry in entries], axis=-1)
+        lows = np.array([span[0] if span else 0.0 for span in self.ranges])
+        is_chance = np.array([isinstance(each, Chance) for each in self._problem.constraints.values()], bool)
+        return Risks(moments, self._on_path, self._problem.limits, lows, is_chance)
 
     def ranked(self, numbers: Sequence[int], wanted: float, aim: Aim | None = None) -> list[int]:
-        """Sort by score the entries that have the ``wanted`` margin, then the rest by their shortfall."""
-        margins = np.array([self.margin(self.entries[number], aim) for number in numbers])
-        excess = np.array([self.entries[number].excess for number in numbers])
-        enough = min(wanted, margins[excess == excess.min()].max() - _TIE)
-        order = np.lexsort(
-            (-np.array(list(map(self.score, numbers))), np.maximum(enough - margins, 0), excess)
-        )
-        return [numbers[place] for place in order]
+        """Sort by score, less a price for any margin short of ``wanted``. Those over a limit come last."""
+        scale = np.ptp(np.concatenate([[0], *(entry.scores for entry in self.entries)])) or 1
 
-    # Reports
+        def standing(number: int) -> tuple[float, float]:
+            shortfall = max(wanted - self.risks.margin(number, aim), 0)
+            return self.entries[number].excess, _PRICE_OF_RISK * scale * shortfall - self.score(number)
 
-    def validation(self, number: int) -> Validation | None:
-        """Return the report on an entry, or None if it has no limit or has not played."""
-        entry, problem = self.entries[number], self._problem
-        if entry.sample is None or not problem.constraints:
-            return None
-        doubts = unseen_cost(self._sampler, int(entry.sample.capped.sum())) + self._too_rare(entry)
-        return Validation(
-            feasible=not (entry.excess or doubts),
-            objective=self.score(number) if len(entry.scores) else float(entry.sample.rewards.mean()),
-            estimates=dict(zip(problem.constraints, entry.estimates.tolist(), strict=True)),
-            episodes=entry.sample.size,
-            doubt=next(iter(doubts), None),
-        )
+        return sorted(numbers, key=standing)
 
-    def _too_rare(self, entry: Entry) -> list[str]:
-        """Return a doubt for each limit on events so rare that these episodes may have missed a breach."""
-        assert entry.sample is not None
-        doubts = []
-        for row, (name, constraint) in enumerate(self._problem.constraints.items()):
-            episodes, estimate = int(entry.moments[0, row].min()), entry.estimates[row]
-            is_event = (
-                self._ranges[row] == (0, 1)
-                and np.isin(constraint.terms(entry.sample.values[row]), (0, 1)).all()
-            )
-            if isinstance(constraint, CVaR):
-                unclear = episodes * constraint.tail < 1
-            elif is_event and episodes * constraint.limit < _FEW_EVENTS:
-                unclear = bounds.binomial(round(estimate * episodes), episodes, 0.05) > constraint.limit
-            else:
-                unclear = not episodes
-            if unclear and estimate <= constraint.limit:
-                doubts.append(
-                    f"{episodes} episodes are too few for events as rare as {name} allows; "
-                    "use learn(certify=0.95) or agents.certify"
-                )
-        return doubts
-
-    def point(self, number: int, chosen: bool) -> Point:
-        """Return an entry that has played shared episodes as a point of the frontier."""
-        entry = self.entries[number]
-        assert entry.sample is not None
-        reward, error = self._paired(entry, lambda each: each.sample.rewards)  # type: ignore[union-attr]
-        intervals = {}
-        for row, (name, estimate) in enumerate(zip(self._problem.constraints, entry.estimates, strict=True)):
-            low, _, _, dispersion = self._posterior(entry, row)
-            counts, means, _ = entry.moments[:, row]
-            worst = np.where(counts > 0, means, -np.inf).argmax()
-            # The score interval of a Poisson mean
-            step = _Z_95**2 * dispersion[worst] / counts[worst] / 2
-            half = math.sqrt(step**2 + 2 * step * max(estimate - low, 0))
-            high = (self._ranges[row] or (low, math.inf))[1]
-            intervals[name] = float(estimate + step - half), float(min(estimate + step + half, high))
-        return Point(
-            reward=float(reward),
-            reward_interval=(float(reward - _Z_95 * error), float(reward + _Z_95 * error)),
-            objective=self.score(number),
-            estimates=dict(zip(self._problem.constraints, entry.estimates.tolist(), strict=True)),
-            intervals=intervals,
-            episodes=entry.sample.size,
-            parameters=dict(entry.policy.parameters[0]) if self.is_tuned(number) else None,  # type: ignore[attr-defined]
-            chosen=chosen,
-        )
-
-    def state(self) -> list[dict[str, Any]]:
-        """Return each entry's episodes, as arrays and JSON values."""
-        return [
+    def state(self) -> dict[str, Any]:
+        """Return the episodes so far, as arrays and JSON values."""
+        entries = [
             {"scores": each.scores, "sample": each.sample and each.sample._asdict()} for each in self.entries
         ]
+        return {"entries": entries, "seeds": self._shared_seeds}
 
-    def restore(self, state: list[dict[str, Any]]) -> None:
+    def restore(self, state: dict[str, Any]) -> None:
         """Invert :meth:`state`."""
+        self._shared_seeds, self._risks = state["seeds"], None
         self.entries = [
             replace(entry, scores=stored["scores"], sample=stored["sample"] and Sample(**stored["sample"]))
-            for entry, stored in zip(self.entries, state, strict=True)
+            for entry, stored in zip(self.entries, state["entries"], strict=True)
         ]
-
-
-def unseen_cost(sampler: Sampler, capped: int) -> list[str]:
-    """Return the doubts about lost cost. A learner may cut episodes where a discount leaves none."""
-    problem = sampler.problem
-    return lost_cost(sampler, capped if problem.cost_gamma**problem.horizon > 1e-4 else 0)
