@@ -14,10 +14,6 @@ from agents.learning.multipliers import Multipliers
 from agents.learning.window import MultiplierSettings
 from agents.rollouts.sampler import Sampler
 
-_LATENESS = 6.0
-"""Under a multiplier over about 10 the policy gives the task up, and has no replay buffer to learn it from
-again. So the ceiling passes that only when the learning rate has fallen."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class LagrangianSettings(ActorCriticSettings, MultiplierSettings):
@@ -48,7 +44,7 @@ class LagrangianLearner(ActorCriticLearner):
             return self._control.ascend(excess, self.settings.multiplier_lr, self.dual_ascent[1])
         if self.waits:
             return self._control.rest()
-        return self._control.control(excess, float(self.ease.min(initial=1)), self.window.opening, _LATENESS)
+        return self._control.control(excess, float(self.ease.min(initial=1)), self.window.opening)
 
     def entropy_weight(self) -> float:
         """Shrink the bonus with the reward's share, unless the noise is only training's and buys a margin."""

@@ -21,7 +21,7 @@ from agents.learning.nn import minibatch_rows, single_threaded_blas
 from agents.learning.returns import RewardOffset, critic_inputs, generalized_advantages
 from agents.learning.settings import Settings
 from agents.learning.statistics import centred, moving_magnitude, safe_divisor
-from agents.learning.window import PATH_STATES, Window, eased, spread_input_weights
+from agents.learning.window import Window, eased, spread_input_weights
 from agents.policies.network import NetworkPolicy
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
@@ -48,8 +48,6 @@ _SHARPENING = 0.05
 """With ``deterministic=True``, the last weight of an entropy penalty: ``final_std`` for discrete actions."""
 _NORMALIZE_UNTIL = 0.4
 """From this progress on, the scaling of observations is fixed."""
-_LOWEST_SEEN = -1.0
-"""While the limits wait, a multiplier's logarithm would be a large input that drowns the observation."""
 _REWARDED = (0.25, 32)
 """A reward counts as found once this share of so many recent episodes have met it."""
 
@@ -112,7 +110,7 @@ class ActorCriticLearner(Learner):
         "reward_offset": "_reward_offset",
         "window": "window",
     }
-    resizable: ClassVar[Declaration] = {"rewarded": "_rewarded", "some_features": "_some_features"}
+    resizable: ClassVar[Declaration] = {"rewarded": "_rewarded"}
     excess: Excess
 
     def __init__(
@@ -126,7 +124,7 @@ class ActorCriticLearner(Learner):
         critic_hidden = settings.critic_widths(problem.horizon)
         settings.check_sizes(flatdim(problem.observation_space), settings.batch_steps or 64, critic_hidden)
 
-        self.window = Window(limits, window, rng, _LOWEST_SEEN)
+        self.window = Window(limits, window, rng)
         self._costs = CostTracker(problem, settings.published, steady=bool(window))
         self._collector = Collector(sampler, rng, self.window.start)
         self.actor = PolicyNetwork(problem, settings, rng, self.window.size)
@@ -142,7 +140,6 @@ class ActorCriticLearner(Learner):
         self._eases_in = True
         self._seeks_reward = True
         self._rewarded = np.zeros(0, dtype=bool)
-        self._some_features = np.zeros((1, self.actor.features), dtype=np.float32)
         self._reward_offset = RewardOffset()
         self._schedule: Schedule | None = None
         self._lr_scale = 1.0
@@ -177,7 +174,7 @@ class ActorCriticLearner(Learner):
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         with single_threaded_blas() as threads:  # its allowance goes to the two networks
             self._schedule = self._schedule or self.make_schedule(plan)
-            self.window.centre_on(self.multipliers, progress)
+            self.window.begin_rollout(progress)
             rollout, recorder, offsets = self._collect(plan)
             kl = self._train(rollout, recorder, offsets, plan, progress, threads)
         if not np.isfinite(self.actor.network.parameters).all():
@@ -237,7 +234,6 @@ class ActorCriticLearner(Learner):
 
         # 3. Ascend the surrogate objective, and fit the critic on the same minibatches.
         inputs = rows(inputs)
-        self._some_features = inputs[:: len(inputs) // PATH_STATES | 1, : self.actor.features].copy()
         masks = None if rollout.masks is None else rows(rollout.masks)
         batch = self.actor.batch(inputs, rows(recorder.outputs), rows(rollout.raw_actions), masks, advantages)
         minibatches = []
@@ -445,13 +441,10 @@ class ActorCriticLearner(Learner):
         }
 
     def policy(self) -> NetworkPolicy:
-        return self.actor.policy(self.window.inputs(centre=self.multipliers))
+        return self.actor.policy(self.window.inputs())
 
     def path(self) -> list[Policy] | None:
-        if not self.window.size:
-            return None
-        path = self.window.path(self.multipliers, self._some_features, self.actor.behaviour)
-        return [self.actor.policy(inputs) for inputs in path]
+        return list(map(self.actor.policy, self.window.path())) if self.window.size else None
 
     def adopt(self, policy: Policy) -> None:
         assert isinstance(policy, NetworkPolicy)

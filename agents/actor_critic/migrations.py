@@ -32,7 +32,6 @@ def migrate(stored: Stored, version: int) -> None:
             "waited": 0.0,
             "seeks_reward": not ease_in["rewarded"],
             "rewarded": np.zeros(0, dtype=bool),
-            "some_features": np.zeros((1, len(learner["actor"]["normalizer"]["shift"])), dtype=np.float32),
             "window": {"offsets": np.zeros(0)},
         }
 
@@ -50,9 +49,9 @@ def add_window(stored: Stored, multiplier_lr: float | None) -> None:
         return
     limits, features = len(learner["multipliers"]), len(learner["actor"]["normalizer"]["shift"])
     actor, critic = learner["actor"]["network"], learner["critic"]["network"]
-    add_inputs(actor, features, limits, settings["hidden"][0])
+    add_inputs(actor, features, min(limits, 1), settings["hidden"][0])
     for hidden in CRITIC_WIDTHS if settings["critic_hidden"] is None else [settings["critic_hidden"]]:
         layout = MLPLayout([features + 3 + 2 * limits, *hidden, 1 + limits])
         if layout.size == len(critic["parameters"]):
-            add_inputs(critic, features, limits, layout.shapes[0][1])
+            add_inputs(critic, features, min(limits, 1), layout.shapes[0][1])
             break

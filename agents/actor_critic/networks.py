@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from gymnasium.spaces import Box, flatdim, flatten_space
-from scipy.special import softmax
 
 from agents.actor_critic import kernels
 from agents.actor_critic.following import follow_controller
@@ -157,12 +156,6 @@ class PolicyNetwork(Stateful):
         likelihoods = self.log_likelihoods(outputs, actions, masks)
         log_std = self.network.extra.copy()
         return Batch(inputs, actions, masks, advantages.astype(np.float32), outputs, log_std, likelihoods)
-
-    def behaviour(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the mean of each real action within its bounds, and each choice's probability."""
-        reals, *logits = np.split(self.network.forward(inputs), self.edges[:-1], axis=1)
-        reals = np.where(self.squashed, np.tanh(reals), np.where(self.clipped, reals.clip(-1, 1), reals))
-        return np.hstack([reals, *(softmax(group, axis=1) for group in logits)])
 
     def policy(self, window_inputs: np.ndarray) -> NetworkPolicy:
         """Return a copy that acts as this network does now under these multipliers, or one for each row."""

@@ -78,24 +78,21 @@ class Multipliers(Stateful):
         self._gain = _PROPORTIONAL_GAIN
         self._pid.integral[:] = math.log(FIRST)
 
-    def control(
-        self, excess: Excess, eased: float = 1.0, damping: float = 1.0, lateness: float = 2.0
-    ) -> np.ndarray:
+    def control(self, excess: Excess, eased: float = 1.0, damping: float = 1.0) -> np.ndarray:
         """Move the multipliers so that each cost comes to its target, and return them.
 
         A ceiling rises from 1 to the top of the range. A policy that is still noisy, or has not learned the
         task, breaks a limit at any price, and under a huge one it would give the task up.
 
         Args:
-            eased: How far easing in has come, from 0 to 1. It makes half of that rise.
+            eased: How far easing in has come, from 0 to 1. It makes half of that rise, and the run the rest.
             damping: The share of the proportional gain to use. The integral takes over what it gives up.
-            lateness: The power of the run's progress that makes the other half.
         """
         gain = damping * _PROPORTIONAL_GAIN
         self._pid.integral = self._pid.integral + (self._gain - gain) * self._pid.smoothed
         self._pid.kp = self._gain = gain
         self._pid.ki = min(_INTEGRAL_GAIN * excess.share, gain / 3)  # a longer step would set off swings
-        ceiling = LOG_RANGE[1] * (eased + excess.progress**lateness) / 2
+        ceiling = LOG_RANGE[1] * (eased + excess.progress**2) / 2
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
         self._pid.integral = np.minimum(self._pid.integral, ceiling)
         return self.values

@@ -1,10 +1,11 @@
-"""A window of multipliers: each episode has its own, and the networks see it.
+"""A window of multipliers: each episode has its own, and the networks see where in the window that lies.
 
-One run then trains a path of policies from cautious to bold (compare Calvo-Fullana et al., 2021). A
-multiplier's *offset* is the logarithm of its ratio to the controlled one at the window's centre.
+One run then trains a path of policies from cautious to bold (compare Calvo-Fullana et al., 2021). An
+episode's *offset* is the logarithm of its multipliers' ratio to the controlled ones at the window's centre.
+The networks see the offset alone, since the multiplier itself would drift to values that they have never met.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,7 +13,6 @@ import numpy as np
 
 from agents.base import checks
 from agents.base.state import Declaration, Stateful
-from agents.learning.multipliers import LOG_RANGE
 from agents.learning.settings import Settings
 
 WIDTH = 0.7
@@ -24,9 +24,7 @@ _INPUT_STD = 0.5
 _NARROWS = (0.6, 1.0), (1.0, 0.05)
 """The progress over which the window narrows, and to what share. Episodes on both sides of a limit can be
 on target together though no single policy is, so in the end the centre alone has to be."""
-_PATH_POLICIES = 12
-PATH_STATES = 64
-"""About so many states show how a policy changes along the path."""
+_PATH_POLICIES = 11
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,31 +56,26 @@ class Window(Stateful):
     """Draws each episode's offset, which all limits share, and turns offsets into inputs of a network.
 
     Args:
-        width: The reach of the offsets on either side of 0. With 0 there is no window.
-        lowest: A centre whose logarithm is lower looks to the networks as if it were this.
+        width: The reach of the offsets on either side of 0. With 0, or with no limit, there is no window.
 
     Attributes:
-        size: The inputs that a network needs for it: one for each limit, or none.
+        size: The inputs that a network needs for it: one, or none.
         offsets: (sub-environments,): those of the running episodes.
         opening: The share of its width that the window has now.
-        played: Those of each :meth:`step` since :meth:`centre_on`.
+        played: Those of each :meth:`step` since :meth:`begin_rollout`.
     """
 
     resizable: ClassVar[Declaration] = {"offsets": "offsets"}
 
-    def __init__(
-        self, limits: int, width: float, rng: np.random.Generator, lowest: float = LOG_RANGE[0]
-    ) -> None:
-        self._lowest = lowest
-        self.size = limits if width else 0
+    def __init__(self, limits: int, width: float, rng: np.random.Generator) -> None:
+        self.size = int(bool(limits and width))
         self.offsets = np.zeros(0)
         self._width = width
         self._rng = rng
-        self.centre_on(np.ones(limits))
+        self.begin_rollout(0)
 
-    def centre_on(self, multipliers: np.ndarray, progress: float = 0.0) -> None:
-        """Move the centre, before a rollout."""
-        self._multipliers = multipliers
+    def begin_rollout(self, progress: float) -> None:
+        """Narrow the window as the run's progress asks, and forget the offsets that were played."""
         self.opening = float(np.interp(progress, *_NARROWS)) if self.size else 1.0
         self.played: list[np.ndarray] = []
 
@@ -100,31 +93,15 @@ class Window(Stateful):
         self.played.append(self.offsets)
         return self.offsets
 
-    def inputs(self, offsets: np.ndarray | float = 0.0, centre: np.ndarray | None = None) -> np.ndarray:
-        """Return what a network sees of each limit's multiplier, (..., size): half of its logarithm."""
-        centre = self._multipliers if centre is None else centre
-        logarithms = np.log(np.maximum(centre[: self.size], np.exp(self._lowest)))
-        return (np.add.outer(offsets, logarithms) / 2).astype(np.float32)
+    def inputs(self, offsets: np.ndarray | float = 0.0) -> np.ndarray:
+        """Return what a network sees of these offsets, (..., size)."""
+        return np.asarray(offsets, dtype=np.float32)[..., None][..., : self.size] / 2
 
-    def path(
-        self, centre: np.ndarray, features: np.ndarray, behaviour: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        """Return the :meth:`inputs` of a path of policies about these multipliers, from cautious to bold.
-
-        One is the centre. Most lie where the policy changes most, as it may swing at a single price.
-
-        Args:
-            features: (states, features): a sample of standardised observations.
-            behaviour: From the actor's inputs to numbers that describe what it does.
-        """
+    def path(self) -> np.ndarray:
+        """Return the :meth:`inputs` of a path from cautious to bold. They crowd towards the centre."""
         reach = self._width + WIDTH  # a network is not to be trusted far beyond what it has seen
-        grid = np.linspace(reach, -reach, 200)
-        seen = np.repeat(self.inputs(grid, centre), len(features), axis=0)
-        acts = behaviour(np.hstack([np.tile(features, (len(grid), 1)), seen])).reshape(len(grid), -1)
-        changes = np.abs(np.diff(acts, axis=0)).mean(axis=1)
-        distance = np.append(0, np.cumsum(changes + changes.mean() / 3 + 1e-12))
-        offsets = np.interp(np.linspace(0, distance[-1], _PATH_POLICIES - 1), distance, grid)
-        return self.inputs(np.sort(np.append(offsets, 0))[::-1], centre)
+        places = np.linspace(1, -1, _PATH_POLICIES)
+        return self.inputs(reach * places * np.abs(places))
 
     @staticmethod
     def steers(offsets: np.ndarray) -> np.ndarray:

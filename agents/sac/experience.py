@@ -10,7 +10,7 @@ from gymnasium.spaces import flatdim
 from agents.base import spaces
 from agents.base.state import Stateful
 from agents.learning.statistics import RunningMoments
-from agents.learning.window import PATH_STATES, Window
+from agents.learning.window import Window
 from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.problem import CMDP
 from agents.sac.costs import CriticCosts
@@ -168,11 +168,6 @@ class ExperienceReplay(Stateful):
             transitions = self._transitions(*self.replay.sample(rows, n_steps, rng), gamma)
             for start in range(0, rows, size):
                 yield Transitions(*(array[start : start + size] for array in transitions))
-
-    def some_features(self) -> np.ndarray:
-        """Return the standardised features of a sample of stored steps, the same at every call."""
-        steps, _ = self.replay.sample(PATH_STATES, 1, np.random.default_rng(0))
-        return self._standardised(steps.features[0])
 
     def _transitions(self, steps: Steps, lengths: np.ndarray, gamma: float) -> Transitions:
         """Fold runs of consecutive steps, (n, rows, ...), into one transition each."""

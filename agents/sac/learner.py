@@ -11,7 +11,7 @@ It then takes gradient steps on minibatches ``(s, a, r, c, s')`` from the replay
 4. the temperature ``alpha`` moves the entropy towards its target;
 5. the target networks ``Q'`` follow the critics.
 
-The state ``s`` includes ``lambda``, which each replayed step draws anew from the window of multipliers.
+Each replayed step draws its ``lambda`` anew from the window of multipliers, and ``s`` includes its offset.
 """
 
 from dataclasses import replace
@@ -130,7 +130,7 @@ class SACLearner(Learner):
         self._schedule = schedule = self._scheduled(plan)
         ease = eased(progress, schedule.ease_in)
         with single_threaded_blas():
-            self.window.centre_on(self.multipliers, progress)
+            self.window.begin_rollout(progress)
             rollout, offsets = self._collect(plan, schedule, progress)
             costs, totals = self._tracker.observe(rollout, self.window.steers(offsets))
             update_scaling = schedule.maturity(progress) < _NORMALIZE_UNTIL
@@ -145,7 +145,6 @@ class SACLearner(Learner):
                 self.multipliers = self._control.ascend(excess, self.settings.multiplier_lr * updates)
             else:
                 self.multipliers = self._control.control(excess, ease, self.window.opening)
-            self.window.centre_on(self.multipliers, progress)
             if updates:
                 self.train(updates, progress)
 
@@ -294,13 +293,10 @@ class SACLearner(Learner):
         return self.actor.policy(window_inputs, experience.shift, experience.scale, experience.clip)
 
     def policy(self) -> SquashedGaussianPolicy:
-        return self._policy_at(self.window.inputs(centre=self.multipliers))
+        return self._policy_at(self.window.inputs())
 
     def path(self) -> list[Policy] | None:
-        if not self.window.size:
-            return None
-        path = self.window.path(self.multipliers, self.experience.some_features(), self.actor.behaviour)
-        return [self._policy_at(inputs) for inputs in path]
+        return list(map(self._policy_at, self.window.path())) if self.window.size else None
 
     def adopt(self, policy: Policy) -> None:
         assert isinstance(policy, SquashedGaussianPolicy)

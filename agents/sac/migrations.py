@@ -33,5 +33,5 @@ def migrate(stored: Stored) -> None:
     hidden = settings["critic_hidden"]
     hidden = (wide if is_wide else narrow) if hidden is None else hidden
     for name in ("first", "second", "first_target", "second_target"):
-        add_inputs(critics[name], features, len(values), [*hidden, 1 + len(values)][0])
-    add_inputs(learner["actor"]["network"], features, len(values), settings["hidden"][0])
+        add_inputs(critics[name], features, min(len(values), 1), [*hidden, 1 + len(values)][0])
+    add_inputs(learner["actor"]["network"], features, min(len(values), 1), settings["hidden"][0])

@@ -145,10 +145,6 @@ class SquashedGaussianActor(Stateful):
         log_densities = -0.5 * noise**2 - log_stds - 0.5 * math.log(2 * math.pi) - log_slopes
         return ActionSample(np.tanh(unsquashed), np.einsum("ij->i", log_densities), log_stds, offsets)
 
-    def behaviour(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the actions without noise."""
-        return np.tanh(self.network.forward(inputs)[:, : self.action_dims])
-
     def backward(self, sample: ActionSample, by_actions: np.ndarray, by_log_probs: float) -> None:
         """Set the network's gradient, given an objective's by the latest sample's actions and log densities.
 

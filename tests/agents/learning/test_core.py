@@ -73,15 +73,11 @@ def test_the_multiplier_finds_the_price_at_which_a_lagging_policy_is_on_target(n
     assert np.mean(chances[-50:]) == pytest.approx(0.2, abs=0.02)
 
 
-def test_the_path_is_dense_where_the_policy_swings():
-    def swing(inputs):
-        return np.tanh(40 * (2 * inputs[:, 1:] - 0.3))  # within a tenth of an offset of 0.3
-
-    inputs = Window(1, 0.7, np.random.default_rng(0)).path(np.ones(1), np.zeros((3, 1), "f4"), swing)
-    actions = swing(np.hstack([inputs, inputs])).ravel()
-    assert (np.diff(inputs.ravel()) < 0).all()
-    assert actions[[0, -1]] == pytest.approx([1, -1])
-    assert np.abs(np.diff(actions)).max() < 0.35
+def test_a_path_runs_from_cautious_to_bold_through_the_policy_at_the_centre():
+    window = Window(2, 0.7, np.random.default_rng(0))
+    assert (np.diff(window.path(), axis=0) < 0).all()
+    assert window.inputs().tolist() in window.path().tolist()
+    assert window.inputs(window.draw(100)).max() < window.path().max()
 
 
 def test_a_folded_network_and_one_with_added_inputs_give_the_same_outputs():
