@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from agents.base.state import Declaration, Stateful
-from agents.learning.learner import Plan, target_floor
+from agents.learning.learner import Plan
 from agents.learning.statistics import safe_divisor
 from agents.rollouts.buffer import RolloutBuffer
 from agents.rollouts.problem import CMDP
@@ -193,10 +193,9 @@ class CostTracker(Stateful):
         return np.minimum(self._least, self._problem.limits)
 
     def target(self, plan: Plan, progress: float) -> np.ndarray:
-        """Return the plan's cost targets, but none so low that no episode could reach it."""
-        limits = self._problem.limits
-        target = plan.cost_target(limits, self._deviation(), 0.0 if self._steady else progress)
-        return np.maximum(target, list(map(target_floor, self._least_terms(), limits)))
+        """Return the plan's cost targets, given what the latest episodes show."""
+        progress = 0.0 if self._steady else progress
+        return plan.cost_target(self._problem.limits, self._deviation(), self._least_terms(), progress)
 
     def excess(self, plan: Plan, progress: float, estimate: np.ndarray | None = None) -> Excess:
         """Estimate how far each constrained value is over its target. Call it once for each update.

@@ -19,18 +19,13 @@ from agents.rollouts.constraints import AnyConstraint, Chance, CVaR
 from agents.rollouts.episodes import EpisodeBatch, totals
 from agents.rollouts.sampler import Sampler
 
-_TARGET_FLOOR = 0.15
-"""The share of the way from the least cost to the limit. A target at the least cost would drive a multiplier
-up for good, and end in a policy that does nothing."""
+_FLOOR, _FLOOR_TO_CERTIFY = 0.4, 0.15
+"""The lowest target, on the way from the least cost to the limit. A target at the least cost would drive a
+multiplier up for good, and end in a policy that does nothing."""
 _DEEPENING = (0.7, 1.0), (1.0, 2.0)
 """The progress over which the target moves further inside, and its distance from the limit, in margins."""
-_MOST_MARGIN = 0.5
+_MOST_MARGIN = 0.3
 """In standard deviations of an episode's cost. A tiny validation set would otherwise ask for too much."""
-
-
-def target_floor(least: float, limit: float) -> float:
-    """Return the lowest cost target that is worth aiming at, given the least cost of an episode."""
-    return min(least + _TARGET_FLOOR * (limit - least), limit)
 
 
 def certifiable_gap(constraint: AnyConstraint, high: float, deviation: float, growth: float) -> float:
@@ -88,7 +83,7 @@ class Plan:
         timesteps: The steps that training can afford; a guess under a budget of episodes, and None under
             one of seconds.
         unit: That of the budget: ``"timesteps"``, ``"episodes"`` or ``"seconds"``.
-        floors: For each constraint, its :func:`target_floor`; -inf where its range is unknown.
+        lows: For each constraint, the least term that an episode can have; -inf where that is unknown.
         tightened: If a certificate is wanted, the limits that take the place of the real ones.
         balance: With scenarios, what lowers the target of their pooled cost until the worst one is on it.
     """
@@ -97,11 +92,13 @@ class Plan:
     margin: float
     timesteps: int | None = None
     unit: str = "timesteps"
-    floors: tuple[float, ...] | None = None
+    lows: tuple[float, ...] | None = None
     tightened: TightenedLimits | None = None
     balance: Balance | None = None
 
-    def cost_target(self, limits: np.ndarray, deviations: np.ndarray, progress: float) -> np.ndarray:
+    def cost_target(
+        self, limits: np.ndarray, deviations: np.ndarray, least: np.ndarray, progress: float
+    ) -> np.ndarray:
         """Return the costs at which the multipliers aim.
 
         That is the limit less a margin, and no less than a floor. The margin is what a certificate needs if
@@ -114,12 +111,14 @@ class Plan:
         Args:
             limits: Each constraint's limit.
             deviations: For each constraint, the standard deviation of one episode's term.
+            least: For each constraint, the least term that an episode is known to reach.
             progress: From 0 to 1 over training.
         """
-        margins = min(self.margin, _MOST_MARGIN) * deviations
+        margins, floor = min(self.margin, _MOST_MARGIN) * deviations, _FLOOR
         if self.tightened is not None:
-            margins = limits - self.tightened.values(deviations)
-        targets = np.maximum(limits - np.interp(progress, *_DEEPENING) * margins, self.floors or -np.inf)
+            margins, floor = limits - self.tightened.values(deviations), _FLOOR_TO_CERTIFY
+        room = np.maximum(limits - np.maximum(least, self.lows or -np.inf), 0)
+        targets = limits - np.minimum(np.interp(progress, *_DEEPENING) * margins, (1 - floor) * room)
         return targets if self.balance is None else self.balance.pooled_target(targets)
 
 

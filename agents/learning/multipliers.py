@@ -72,11 +72,11 @@ class Multipliers(Stateful):
 
     saved: ClassVar[Declaration] = {"values": "values", "pid": "_pid", "gain": "_gain"}
 
-    def __init__(self, limits: int, smoothing: float = _SMOOTHING) -> None:
-        self.values = np.full(limits, FIRST)
+    def __init__(self, limits: int, smoothing: float = _SMOOTHING, first: float = FIRST) -> None:
+        self.values = np.full(limits, first)
         self._pid = PID(limits, _PROPORTIONAL_GAIN, 0, smoothing=smoothing, integral_range=LOG_RANGE)
         self._gain = _PROPORTIONAL_GAIN
-        self._pid.integral[:] = math.log(FIRST)
+        self._pid.integral[:] = math.log(first)
 
     def control(self, excess: Excess, eased: float = 1.0, damping: float = 1.0) -> np.ndarray:
         """Move the multipliers so that each cost comes to its target, and return them.

@@ -51,6 +51,8 @@ _NORMALIZE_UNTIL = 0.4
 _ENTROPY_FALLS = (0.3, 0.8)
 _EXTRA_ENTROPY = 1.0
 """Nats more at first. Wide exploration finds a landing or a gait, and fine control needs little noise."""
+_FIRST_MULTIPLIER = 3.0
+"""High enough to keep a limit from the start. Where the limits ease in, their ceiling holds it down."""
 _CRITIC_HEAD_START = 1000
 """Updates for which an actor that starts well waits. Untrained critics would lead it astray."""
 
@@ -114,7 +116,7 @@ class SACLearner(Learner):
         self.temperature = Temperature()
         self._actor_inputs = flatdim(problem.observation_space) + self.window.size
         self._price = 1.0 if ascends else PRICE
-        self._control = Multipliers(limits)
+        self._control = Multipliers(limits, first=_FIRST_MULTIPLIER)
         if ascends:
             self._control.values[:] = 0
         self.multipliers = self._control.values.copy()

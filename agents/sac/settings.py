@@ -20,11 +20,11 @@ _LEAST_STEPS = 8
 _FEW_INPUTS = 12
 """Up to so many features and actions, critics of 64 x 64 have been enough."""
 CRITIC_WIDTHS = ((64, 64), (128, 128))
-_LOOKAHEAD = (100, 200, 500), (10, 20, 100)
-"""Time limits, and the steps that the critics look ahead under each."""
-_BACKUPS = 33
+_LOOKAHEAD_SHARE, _LOOKAHEAD_RANGE = 1 / 8, (10, 100)
+"""The share of the time limit that the critics look ahead, and the range of that in steps."""
+_BACKUPS = 12
 """An n-step return is as long as it takes for about so many backups to span the look ahead."""
-PRICE = 10.0
+PRICE = 2.0
 """At a multiplier of 1, a usual cost is worth so many deviations of a step's reward."""
 MOST_ENTROPY = 0.5
 """In nats for each action. The uniform distribution on [-1, 1] has 0.69, which no Gaussian's tanh reaches."""
@@ -137,7 +137,8 @@ class SACSettings(MultiplierSettings):
 
     def discount(self, horizon: int) -> float:
         """Return ``gamma``. These critics' errors compound, so they look less far than on-policy ones."""
-        return 1 - 1 / float(np.interp(horizon, *_LOOKAHEAD)) if self.gamma is None else self.gamma
+        lookahead = float(np.clip(_LOOKAHEAD_SHARE * horizon, *_LOOKAHEAD_RANGE))
+        return 1 - 1 / lookahead if self.gamma is None else self.gamma
 
     def return_steps(self, gamma: float) -> int:
         """Return ``n_steps``."""

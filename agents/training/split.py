@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from agents.evaluation.ranges import term_ranges
-from agents.learning.learner import Learner, Plan, TightenedLimits, target_floor
+from agents.learning.learner import Learner, Plan, TightenedLimits
 from agents.learning.settings import Settings
 from agents.training.budget import Budget, BudgetError, least_amount
 from agents.training.candidates import Candidate
@@ -62,10 +62,7 @@ class Split:
         # With no time limit the cap says little of how long episodes are, so it binds nothing in advance.
         self._sure_length = problem.horizon if problem.has_time_limit else 1
         ranges = term_ranges(problem, learner.sampler.factory.env).values()
-        self._floors = tuple(
-            -math.inf if bounds is None else target_floor(bounds[0], limit)
-            for bounds, limit in zip(ranges, problem.limits, strict=True)
-        )
+        self._lows = tuple(-math.inf if bounds is None else bounds[0] for bounds in ranges)
 
     def expect(self, earlier: Candidate | None) -> None:
         """Keep episodes for the incumbent: to play its certificate again, and to be compared."""
@@ -137,7 +134,7 @@ class Split:
             margin,
             timesteps,
             budget.unit,
-            self._floors,
+            self._lows,
             tightened if problem.constraints else None,
             None if self._learner.models_scenarios else self._learner.sampler.counter.balance,
         )
