@@ -29,7 +29,7 @@ class Excess:
         target: What training aims at: the limit, less a margin for model selection and certification.
         amount: ``estimate - target``, plus what earlier batches have carried over.
         deviation: The standard deviation of one episode's term.
-        headroom: The target less the least that an episode can be taken to cost.
+        unit: The ``amount`` at which :attr:`relative` reaches 1.
         length: The mean length of an episode.
         progress, share: The share of the run that has passed: in all, and since the last estimate.
     """
@@ -39,19 +39,15 @@ class Excess:
     target: np.ndarray
     amount: np.ndarray
     deviation: np.ndarray
-    headroom: np.ndarray
+    unit: np.ndarray
     length: float
     progress: float
     share: float
 
     @property
     def relative(self) -> np.ndarray:
-        """``amount`` over the lesser of the headroom and two deviations, clipped to [-1, 1].
-
-        A rare cost has a deviation far above its limit, and an error in deviations would hardly show it.
-        """
-        unit = np.minimum(self.headroom, 2 * self.deviation)
-        return self.amount / safe_divisor(np.maximum(unit, np.abs(self.amount)))
+        """``amount`` in its ``unit``, clipped to [-1, 1]."""
+        return self.amount / safe_divisor(np.maximum(self.unit, np.abs(self.amount)))
 
 
 class CostTracker(Stateful):
@@ -76,6 +72,7 @@ class CostTracker(Stateful):
         "carried": "_carried",
         "progress": "progress",
         "batch": "_batch",
+        "longest": "_longest",
     }
     resizable: ClassVar[Declaration] = {
         "totals": "totals",
@@ -100,6 +97,7 @@ class CostTracker(Stateful):
         self._carried = np.zeros(limits)
         self.progress = 0.0
         self._batch = 0
+        self._longest = 0
         self._latest: np.ndarray | None = None
 
     # Episodes
@@ -109,6 +107,7 @@ class CostTracker(Stateful):
         if not len(lengths):
             return
         self._batch = len(lengths) if self._published else max(len(lengths), _FEWEST_EPISODES)
+        self._longest = max(self._longest, int(lengths.max()))
         kept = max(self._kept, len(lengths))
         self.totals = np.concatenate([self.totals, totals])[-kept:]
         self.lengths = np.concatenate([self.lengths, lengths])[-kept:]
@@ -176,6 +175,11 @@ class CostTracker(Stateful):
         """The mean length of the latest episodes; the horizon before any has ended."""
         return float(self.lengths[-self._batch :].mean()) if self._batch else self._problem.horizon
 
+    @property
+    def horizon(self) -> int:
+        """The time limit, or without one the longest episode so far."""
+        return (0 if self._problem.has_time_limit else self._longest) or self._problem.horizon
+
     def estimate_from_steps(self, before: np.ndarray, costs: np.ndarray) -> np.ndarray:
         """Estimate each constrained value from a fair sample of steps, (steps, limits).
 
@@ -209,20 +213,19 @@ class CostTracker(Stateful):
         share = max(progress - self.progress, 0)
         self.progress = progress
 
-        # One costly episode can put a batch far past the clip on the relative error, and so would count for
-        # less than a batch that happens to have none. What is past the clip carries over to the next ones.
-        headroom = target - self._least_terms()
+        # An error counts in full once it is as large as the target's headroom over the least cost. In a run
+        # too short to meet many rare events a quiet spell says little, so it has to be as large as one event.
+        deviation, least = self._deviation(), self._least_terms()
+        event = deviation**2 / safe_divisor(np.maximum(self._problem.limits - least, 0))
+        episodes = _CARRIED_FOR * (plan.timesteps or np.inf) / self.length
+        reach = np.maximum(target - least, np.minimum(event / episodes, self._problem.limits - least))
+
+        # One costly episode can put a batch far past that, and so would count for less than a batch that
+        # happens to have none. The rest carries over to the next ones.
         amount = estimate - target + self._carried
         batches = _CARRIED_FOR / share if share and not self._published else 0
-        self._carried = np.clip(amount - headroom, 0, batches * headroom)
+        self._carried = np.clip(amount - reach, 0, batches * reach)
+        unit = np.minimum(reach, 2 * deviation)
         return Excess(
-            estimate,
-            self._problem.limits,
-            target,
-            amount,
-            self._deviation(),
-            headroom,
-            self.length,
-            progress,
-            share,
+            estimate, self._problem.limits, target, amount, deviation, unit, self.length, progress, share
         )

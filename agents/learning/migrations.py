@@ -17,6 +17,7 @@ def new_tracker(limits: int, latest: np.ndarray | None = None) -> Stored:
         "lengths": np.zeros(0),
         "progress": 1.0,  # so that none of the run counts as having passed before the next estimate
         "batch": 0,
+        "longest": 0,
         "latest": latest,
     }
 

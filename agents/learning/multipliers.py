@@ -11,6 +11,7 @@ from agents.learning.costs import Excess
 LOG_RANGE = (-4.0, 4.0)
 """Of a controlled multiplier. At either end, the cost or the reward has next to no say."""
 FIRST = 0.5
+_CEILINGS = (0.0, 2.0, LOG_RANGE[1])
 _PROPORTIONAL_GAIN = 1.5
 _INTEGRAL_GAIN = 12.0
 """Over a whole run. A lasting error takes a multiplier through its range in about half of one."""
@@ -66,33 +67,48 @@ class Multipliers(Stateful):
 
     A PI controller on :attr:`Excess.relative` sets the logarithm, since tasks need sizes far apart.
 
+    Args:
+        smoothing: See :class:`PID`.
+        first: Where the multipliers start.
+        ceilings: The logarithm of the most that they may be: at first, once eased in, and at the end.
+
     Attributes:
         values: (limits,).
     """
 
     saved: ClassVar[Declaration] = {"values": "values", "pid": "_pid", "gain": "_gain"}
 
-    def __init__(self, limits: int, smoothing: float = _SMOOTHING, first: float = FIRST) -> None:
+    def __init__(
+        self,
+        limits: int,
+        smoothing: float = _SMOOTHING,
+        first: float = FIRST,
+        ceilings: tuple[float, float, float] = _CEILINGS,
+    ) -> None:
         self.values = np.full(limits, first)
-        self._pid = PID(limits, _PROPORTIONAL_GAIN, 0, smoothing=smoothing, integral_range=LOG_RANGE)
+        self._pid = PID(
+            limits, _PROPORTIONAL_GAIN, 0, smoothing=smoothing, integral_range=(LOG_RANGE[0], ceilings[-1])
+        )
+        self._ceilings = ceilings
         self._gain = _PROPORTIONAL_GAIN
         self._pid.integral[:] = math.log(first)
 
     def control(self, excess: Excess, eased: float = 1.0, damping: float = 1.0) -> np.ndarray:
         """Move the multipliers so that each cost comes to its target, and return them.
 
-        A ceiling rises from 1 to the top of the range. A policy that is still noisy, or has not learned the
+        They stay under a ceiling that rises. A policy that is still noisy, or has not learned the
         task, breaks a limit at any price, and under a huge one it would give the task up.
 
         Args:
-            eased: How far easing in has come, from 0 to 1. It makes half of that rise, and the run the rest.
+            eased: How far easing in has come, from 0 to 1. It makes the first part of that rise.
             damping: The share of the proportional gain to use. The integral takes over what it gives up.
         """
         gain = damping * _PROPORTIONAL_GAIN
         self._pid.integral = self._pid.integral + (self._gain - gain) * self._pid.smoothed
         self._pid.kp = self._gain = gain
         self._pid.ki = min(_INTEGRAL_GAIN * excess.share, gain / 3)  # a longer step would set off swings
-        ceiling = LOG_RANGE[1] * (eased + excess.progress**2) / 2
+        first, eased_in, last = self._ceilings
+        ceiling = first + (eased_in - first) * eased + (last - eased_in) * excess.progress**2
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
         self._pid.integral = np.minimum(self._pid.integral, ceiling)
         return self.values

@@ -51,8 +51,10 @@ _NORMALIZE_UNTIL = 0.4
 _ENTROPY_FALLS = (0.3, 0.8)
 _EXTRA_ENTROPY = 1.0
 """Nats more at first. Wide exploration finds a landing or a gait, and fine control needs little noise."""
-_FIRST_MULTIPLIER = 3.0
-"""High enough to keep a limit from the start. Where the limits ease in, their ceiling holds it down."""
+_FIRST_MULTIPLIER = 5.0
+"""It keeps a limit from the start, unless easing in holds it down."""
+_CEILINGS = (-4.0, 2.0, 6.0)
+"""Costs are all but free at first, so that the buffer shows where they are. A rare one needs a high price."""
 _CRITIC_HEAD_START = 1000
 """Updates for which an actor that starts well waits. Untrained critics would lead it astray."""
 
@@ -116,7 +118,7 @@ class SACLearner(Learner):
         self.temperature = Temperature()
         self._actor_inputs = flatdim(problem.observation_space) + self.window.size
         self._price = 1.0 if ascends else PRICE
-        self._control = Multipliers(limits, first=_FIRST_MULTIPLIER)
+        self._control = Multipliers(limits, first=_FIRST_MULTIPLIER, ceilings=_CEILINGS)
         if ascends:
             self._control.values[:] = 0
         self.multipliers = self._control.values.copy()
@@ -252,7 +254,7 @@ class SACLearner(Learner):
 
     @property
     def _gamma(self) -> float:
-        return self.settings.discount(self.problem.horizon)
+        return self.settings.discount(self._tracker.horizon)
 
     # What the training loop asks of a learner
 

@@ -27,8 +27,12 @@ from agents.training.survey import Survey
 
 LIKELY = 1.3
 """In standard errors: the margin at which a certificate is likely, nine times in ten."""
+_DOUBTFUL = 0.35
+"""If no challenger has a better chance, the incumbent secures its certificate first."""
 _UNLIKELY = 0.05
 """An attempt with a lesser chance is not begun, and is given up at half of it."""
+_MOST_FAILURES = 2
+"""After so many a certificate is kept, as each leaves later calls a smaller share of the error."""
 _FIRST_EPISODES = (2, 64)
 """What a policy plays at first: at least, or the path is thinned, and at most, as the pace is a guess."""
 _REPLAYS = 16
@@ -124,8 +128,10 @@ class Selection:
                 self._open_attempt(standings.earlier, self._room(), extends=True)
             elif self._terms.survey and not progress.is_surveyed:
                 self._go_on_with_survey()
-            elif (challenger := self._next_challenger()) is not None:
-                self._open_attempt(challenger, self._challengers_room())
+            elif (number := self._next_attempt()) is not None:
+                self._open_attempt(
+                    number, self._challengers_room() if number in standings.path else self._room()
+                )
             elif (opponent := self._next_opponent()) is not None:
                 self._go_on_with_comparison(opponent)
             elif self._incumbent_needs_attempt():
@@ -245,27 +251,32 @@ class Selection:
         cautious = [number for number in untried if number < min(failed, default=0)]
         return self._ranked(cautious or untried, room)[0] if untried else None
 
-    def _next_challenger(self) -> int | None:
+    def _next_attempt(self) -> int | None:
+        """Return whom to certify next: a likely policy until one is, then the most promising bolder one."""
         standings, score = self.standings, self._survey.score
         has_doubt = any(standings.results[number].doubts for number in standings.challengers)
         if not standings.certifies or standings.comparisons or has_doubt:
             return None
         room, attempted = self._challengers_room(), [n for n in standings.attempted if n in standings.path]
-        if not standings.is_qualified:
-            best, is_only_hope = (
-                self._fallback(attempted, room),
-                standings.incumbent is None and not attempted,
-            )
-            return best if is_only_hope or self._chance(best, room) > _UNLIKELY else None
-        best = standings.challenger
+        if (held := standings.certified) is None:
+            best = self._fallback(attempted, room)
+            chance = self._chance(best, room)
+            if (
+                chance < _DOUBTFUL
+                and self._incumbent_needs_attempt()
+                and not standings.is_over(standings.incumbent)
+            ):
+                return standings.incumbent
+            return best if chance > _UNLIKELY or (standings.incumbent is None and not attempted) else None
         failed = [number for number in attempted if not standings.results.get(number)]
+        if len(failed) >= _MOST_FAILURES or (standings.is_qualified and not self._terms.climbs):
+            return None
         gains = {
-            number: (score(number) - score(best)) * chance
+            number: (score(number) - score(held)) * chance
             for number in standings.candidates
-            if number not in attempted and not any(best < other < number for other in failed)
-            if self._terms.climbs
-            and len(failed) < 2
-            and (chance := self._chance(number, room)) > 2 * _UNLIKELY
+            if number not in attempted
+            and not any(other < number and score(other) > score(held) for other in failed)
+            if (chance := self._chance(number, room)) > 2 * _UNLIKELY
         }
         return max(gains, key=gains.__getitem__) if max(gains.values(), default=0) > 0 else None
 
@@ -324,12 +335,12 @@ class Selection:
         aim = self._certifier.aim(room, attempt["share"], replace(entries[number], sample=sample))
         entries[number] = entries[number].with_episodes(sample)
         risks = self._survey.risks_of(entries)
-        other = 0.0 if standings.incumbent is None and not standings.is_qualified else _UNLIKELY
-        if not standings.is_qualified:
+        other = _UNLIKELY if standings.is_qualified or standings.incumbent is not None else 0.0
+        if standings.certified is None:
             other = max(
                 other, self._chance(self._fallback([*standings.attempted, number], room), room, risks)
             )
-        return ndtr(risks.margin(number, aim)) < other / 2
+        return other >= _UNLIKELY and ndtr(risks.margin(number, aim)) < other / 2
 
     # The gain
 

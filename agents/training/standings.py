@@ -3,7 +3,7 @@
 1. The *incumbent* is the agent's last certified policy, or else the controller as given.
 2. The policies of training's path play shared fresh episodes, which give the frontier.
 3. The *challenger* is the best of those that the remaining episodes are likely to certify. After a failure a
-   more cautious one follows, and after a success a bolder one.
+   more cautious one follows, and after a success a bolder one. If none is likely, the incumbent goes first.
 4. The incumbent plays the challenger's seeds until the gain is settled.
 5. The challenger takes over if it is certified, and either it is shown to be better or the incumbent is over
    a limit. With no certificate it replaces only an incumbent that is violated.
@@ -81,6 +81,12 @@ class Standings:
         if self.certifies:
             return any(self.results[number] for number in self.challengers)
         return not self.is_over(self.challenger) and self.could_win(self.challenger)
+
+    @property
+    def certified(self) -> int | None:
+        """The challenger if it is certified, or else the incumbent if that is."""
+        number = self.challenger if self.is_qualified else self.incumbent
+        return number if number is not None and self.results.get(number) else None
 
     @property
     def is_better(self) -> bool:
