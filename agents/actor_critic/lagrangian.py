@@ -10,9 +10,13 @@ from agents.actor_critic.learner import ActorCriticLearner
 from agents.actor_critic.settings import ActorCriticSettings
 from agents.base.state import Declaration
 from agents.learning.costs import Excess
-from agents.learning.multipliers import Multipliers
+from agents.learning.multipliers import Ceiling, Multipliers
 from agents.learning.window import MultiplierSettings
 from agents.rollouts.sampler import Sampler
+
+_CEILING = Ceiling(eased_in=1.5, lateness=4.0)
+"""Under a multiplier over about 10 the policy gives the task up, and has no replay buffer to learn it from
+again. So the ceiling passes that only when the learning rate has fallen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +37,7 @@ class LagrangianLearner(ActorCriticLearner):
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: LagrangianSettings) -> None:
         super().__init__(sampler, rng, settings, settings.window)
-        self._control = Multipliers(len(self.multipliers))
+        self._control = Multipliers(len(self.multipliers), ceiling=_CEILING)
         if settings.multiplier_lr is not None:
             self._control.values[:] = self.dual_ascent[0]
         self.multipliers = self._control.values.copy()

@@ -32,7 +32,8 @@ _SMALL_BATCH_EPISODES, _SMALL_BATCH_STEPS = 16, (512, 2000)
 """A small batch holds so many episodes, within those steps. Fewer would miss a sparse reward."""
 _ENTROPY, _DISCRETE_ENTROPY = 0.015, 0.08
 """With much less, a softmax soon all but stops trying other actions, and no multiplier can move it."""
-_GAE_LAMBDA = 0.92
+_GAE_LAMBDA, _GAE_SHARE = 0.92, 1 / 8
+"""At the least; or so that an advantage rests on real rewards for this share of the look ahead."""
 CRITIC_WIDTHS = ((32, 32), (64, 64))
 
 
@@ -264,6 +265,7 @@ def choose_schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan,
 
     epochs = int(np.clip(round(2 * (18_000 / max(budget / horizon, 1)) ** 0.6), 2, 10))
     has_choices = action_layout(sampler.problem.action_space).sizes
+    ahead = lookahead(horizon, budget, settings.action_repeat)
     chosen = Schedule(
         horizon=horizon,
         num_envs=num_envs,
@@ -272,8 +274,8 @@ def choose_schedule(settings: ActorCriticSettings, sampler: Sampler, plan: Plan,
         epochs=epochs,
         minibatches=int(np.clip(batch // 128, 1, max(batch // 1024, min(4 * epochs, 16)))),
         learning_rate=0.002 * lr_scale * (2 / epochs) ** 0.75,
-        gamma=1 - 1 / lookahead(horizon, budget, settings.action_repeat),
-        gae_lambda=_GAE_LAMBDA,
+        gamma=1 - 1 / ahead,
+        gae_lambda=max(_GAE_LAMBDA, 1 - 1 / (_GAE_SHARE * ahead)),
         entropy=_DISCRETE_ENTROPY if has_choices else _ENTROPY,
         ease_in=0.0 if sampler.problem.has_controller else EASE_IN,  # a controller knows the task already
     )

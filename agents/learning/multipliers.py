@@ -1,7 +1,7 @@
 """Lagrange multipliers: PI control of their logarithms, or else plain dual ascent."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,33 @@ from agents.learning.costs import Excess
 LOG_RANGE = (-4.0, 4.0)
 """Of a controlled multiplier. At either end, the cost or the reward has next to no say."""
 FIRST = 0.5
-_CEILINGS = (0.0, 2.0, LOG_RANGE[1])
 _PROPORTIONAL_GAIN = 1.5
 _INTEGRAL_GAIN = 12.0
 """Over a whole run. A lasting error takes a multiplier through its range in about half of one."""
 _SMOOTHING = 0.2
 """The proportional term reads the mean error of about five updates, since one is noisy."""
+
+
+class Ceiling(NamedTuple):
+    """The logarithm of the most that a multiplier may be, which rises over a run.
+
+    A policy that is still noisy, or has not learned the task, breaks a limit at any price. Under a huge one
+    it would give the task up.
+
+    Attributes:
+        first, eased_in, last: At the start, once easing in is over, and at the end.
+        lateness: The power of the run's progress by which it goes from the second to the third.
+    """
+
+    first: float = 0.0
+    eased_in: float = 2.0
+    last: float = LOG_RANGE[1]
+    lateness: float = 2.0
+
+    def at(self, eased: float, progress: float) -> float:
+        """Return it, given how far easing in and the run have come, each from 0 to 1."""
+        late_rise = (self.last - self.eased_in) * progress**self.lateness
+        return self.first + (self.eased_in - self.first) * eased + late_rise
 
 
 class PID(Stateful):
@@ -70,7 +91,6 @@ class Multipliers(Stateful):
     Args:
         smoothing: See :class:`PID`.
         first: Where the multipliers start.
-        ceilings: The logarithm of the most that they may be: at first, once eased in, and at the end.
 
     Attributes:
         values: (limits,).
@@ -83,32 +103,32 @@ class Multipliers(Stateful):
         limits: int,
         smoothing: float = _SMOOTHING,
         first: float = FIRST,
-        ceilings: tuple[float, float, float] = _CEILINGS,
+        ceiling: Ceiling | None = None,
     ) -> None:
         self.values = np.full(limits, first)
+        self._ceiling = ceiling or Ceiling()
         self._pid = PID(
-            limits, _PROPORTIONAL_GAIN, 0, smoothing=smoothing, integral_range=(LOG_RANGE[0], ceilings[-1])
+            limits,
+            _PROPORTIONAL_GAIN,
+            0,
+            smoothing=smoothing,
+            integral_range=(LOG_RANGE[0], self._ceiling.last),
         )
-        self._ceilings = ceilings
         self._gain = _PROPORTIONAL_GAIN
         self._pid.integral[:] = math.log(first)
 
     def control(self, excess: Excess, eased: float = 1.0, damping: float = 1.0) -> np.ndarray:
         """Move the multipliers so that each cost comes to its target, and return them.
 
-        They stay under a ceiling that rises. A policy that is still noisy, or has not learned the
-        task, breaks a limit at any price, and under a huge one it would give the task up.
-
         Args:
-            eased: How far easing in has come, from 0 to 1. It makes the first part of that rise.
+            eased: How far easing in has come, from 0 to 1.
             damping: The share of the proportional gain to use. The integral takes over what it gives up.
         """
         gain = damping * _PROPORTIONAL_GAIN
         self._pid.integral = self._pid.integral + (self._gain - gain) * self._pid.smoothed
         self._pid.kp = self._gain = gain
         self._pid.ki = min(_INTEGRAL_GAIN * excess.share, gain / 3)  # a longer step would set off swings
-        first, eased_in, last = self._ceilings
-        ceiling = first + (eased_in - first) * eased + (last - eased_in) * excess.progress**2
+        ceiling = self._ceiling.at(eased, excess.progress)
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
         self._pid.integral = np.minimum(self._pid.integral, ceiling)
         return self.values

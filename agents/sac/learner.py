@@ -22,7 +22,7 @@ from gymnasium.spaces import flatdim
 
 from agents.learning.costs import CostTracker
 from agents.learning.learner import Learner, Plan
-from agents.learning.multipliers import Multipliers
+from agents.learning.multipliers import Ceiling, Multipliers
 from agents.learning.nn import single_threaded_blas
 from agents.learning.window import Window, eased
 from agents.policies.distributions import Noise
@@ -53,7 +53,7 @@ _EXTRA_ENTROPY = 1.0
 """Nats more at first. Wide exploration finds a landing or a gait, and fine control needs little noise."""
 _FIRST_MULTIPLIER = 5.0
 """It keeps a limit from the start, unless easing in holds it down."""
-_CEILINGS = (-4.0, 2.0, 6.0)
+_CEILING = Ceiling(first=-4.0, last=6.0)
 """Costs are all but free at first, so that the buffer shows where they are. A rare one needs a high price."""
 _CRITIC_HEAD_START = 1000
 """Updates for which an actor that starts well waits. Untrained critics would lead it astray."""
@@ -118,7 +118,7 @@ class SACLearner(Learner):
         self.temperature = Temperature()
         self._actor_inputs = flatdim(problem.observation_space) + self.window.size
         self._price = 1.0 if ascends else PRICE
-        self._control = Multipliers(limits, first=_FIRST_MULTIPLIER, ceilings=_CEILINGS)
+        self._control = Multipliers(limits, first=_FIRST_MULTIPLIER, ceiling=_CEILING)
         if ascends:
             self._control.values[:] = 0
         self.multipliers = self._control.values.copy()
