@@ -48,7 +48,7 @@ class LagrangianLearner(ActorCriticLearner):
             return self._control.ascend(excess, self.settings.multiplier_lr, self.dual_ascent[1])
         if self.waits:
             return self._control.rest()
-        return self._control.control(excess, float(self.ease.min(initial=1)), self.window.opening)
+        return self._control.control(excess, float(self.ease.min(initial=1)))
 
     def entropy_weight(self) -> float:
         """Shrink the bonus with the reward's share, unless the noise is only training's and buys a margin."""

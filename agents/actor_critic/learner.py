@@ -21,7 +21,7 @@ from agents.learning.nn import minibatch_rows, single_threaded_blas
 from agents.learning.returns import RewardOffset, critic_inputs, generalized_advantages
 from agents.learning.settings import Settings
 from agents.learning.statistics import centred, moving_magnitude, safe_divisor
-from agents.learning.window import Window, eased, spread_input_weights
+from agents.learning.window import PATH_SNAPSHOTS, Window, eased, spread_input_weights
 from agents.policies.network import NetworkPolicy
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
@@ -111,6 +111,7 @@ class ActorCriticLearner(Learner):
         "window": "window",
     }
     resizable: ClassVar[Declaration] = {"rewarded": "_rewarded"}
+    snapshots_on_path = PATH_SNAPSHOTS
     excess: Excess
 
     def __init__(

@@ -133,6 +133,8 @@ class Learner(Stateful, ABC):
     """Whether :meth:`score` reads observations or actions."""
     least_reserve = 0.0
     """The least share of a budget to keep for a certificate, if the learner gains little from it."""
+    snapshots_on_path = 0
+    """How many snapshots join the middle of :meth:`path`. One network's policies may all miss together."""
     models_scenarios = False
     """Whether the learner aims the worst scenario at its target by itself, and not the pool of all."""
 

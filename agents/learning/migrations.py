@@ -26,7 +26,7 @@ def multipliers_at(values: np.ndarray) -> Stored:
     """Return the state of multipliers that have settled on these values. A 0 has not started yet."""
     integral = np.log(np.clip(np.where(values > 0, values, FIRST), *np.exp(LOG_RANGE)))
     pid = {"integral": integral, "smoothed": np.zeros_like(integral)}
-    return {"values": np.array(values), "pid": pid, "gain": 0.0}
+    return {"values": np.array(values), "pid": pid}
 
 
 def add_inputs(network: Stored, after: int, count: int, width: int) -> None:

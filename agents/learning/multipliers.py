@@ -96,7 +96,7 @@ class Multipliers(Stateful):
         values: (limits,).
     """
 
-    saved: ClassVar[Declaration] = {"values": "values", "pid": "_pid", "gain": "_gain"}
+    saved: ClassVar[Declaration] = {"values": "values", "pid": "_pid"}
 
     def __init__(
         self,
@@ -114,20 +114,15 @@ class Multipliers(Stateful):
             smoothing=smoothing,
             integral_range=(LOG_RANGE[0], self._ceiling.last),
         )
-        self._gain = _PROPORTIONAL_GAIN
         self._pid.integral[:] = math.log(first)
 
-    def control(self, excess: Excess, eased: float = 1.0, damping: float = 1.0) -> np.ndarray:
+    def control(self, excess: Excess, eased: float = 1.0) -> np.ndarray:
         """Move the multipliers so that each cost comes to its target, and return them.
 
         Args:
             eased: How far easing in has come, from 0 to 1.
-            damping: The share of the proportional gain to use. The integral takes over what it gives up.
         """
-        gain = damping * _PROPORTIONAL_GAIN
-        self._pid.integral = self._pid.integral + (self._gain - gain) * self._pid.smoothed
-        self._pid.kp = self._gain = gain
-        self._pid.ki = min(_INTEGRAL_GAIN * excess.share, gain / 3)  # a longer step would set off swings
+        self._pid.ki = min(_INTEGRAL_GAIN * excess.share, _PROPORTIONAL_GAIN / 3)  # more would set off swings
         ceiling = self._ceiling.at(eased, excess.progress)
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
         self._pid.integral = np.minimum(self._pid.integral, ceiling)

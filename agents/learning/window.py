@@ -21,10 +21,10 @@ EASE_IN = 0.4
 """The default share of a first run over which limits are eased in."""
 _INPUT_STD = 0.5
 """Of the first weights on a multiplier, however many features there are."""
-_NARROWS = (0.6, 1.0), (1.0, 0.05)
-"""The progress over which the window narrows, and to what share. Episodes on both sides of a limit can be
-on target together though no single policy is, so in the end the centre alone has to be."""
-_PATH_POLICIES = 11
+_CLOSES = (0.4, 0.7)
+"""The progress over which the window closes. Episodes on both sides of a limit can be on target together
+though no single policy is, so in the end the centre alone has to be."""
+_PATH_POLICIES, PATH_SNAPSHOTS = 9, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +61,6 @@ class Window(Stateful):
     Attributes:
         size: The inputs that a network needs for it: one, or none.
         offsets: (sub-environments,): those of the running episodes.
-        opening: The share of its width that the window has now.
         played: Those of each :meth:`step` since :meth:`begin_rollout`.
     """
 
@@ -76,12 +75,12 @@ class Window(Stateful):
 
     def begin_rollout(self, progress: float) -> None:
         """Narrow the window as the run's progress asks, and forget the offsets that were played."""
-        self.opening = float(np.interp(progress, *_NARROWS)) if self.size else 1.0
+        self._opening = float(np.interp(progress, _CLOSES, (1, 0)))
         self.played: list[np.ndarray] = []
 
     def draw(self, count: int) -> np.ndarray:
         """Return so many new offsets."""
-        return self._width * self.opening * self._rng.uniform(-1, 1, count) if self.size else np.zeros(count)
+        return self._width * self._opening * self._rng.uniform(-1, 1, count) if self.size else np.zeros(count)
 
     def start(self, which: np.ndarray) -> None:
         """Draw offsets for the sub-environments in which an episode starts, given as a mask."""

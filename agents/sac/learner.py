@@ -24,7 +24,7 @@ from agents.learning.costs import CostTracker
 from agents.learning.learner import Learner, Plan
 from agents.learning.multipliers import Ceiling, Multipliers
 from agents.learning.nn import single_threaded_blas
-from agents.learning.window import Window, eased
+from agents.learning.window import PATH_SNAPSHOTS, Window, eased
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.buffer import RolloutBuffer
@@ -96,6 +96,7 @@ class SACLearner(Learner):
         "schedule": "_schedule",
         "warm_start": "_warm_start",
     }
+    snapshots_on_path = PATH_SNAPSHOTS
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: SACSettings) -> None:
         super().__init__(sampler, rng)
@@ -148,7 +149,7 @@ class SACLearner(Learner):
             if self.settings.multiplier_lr is not None:
                 self.multipliers = self._control.ascend(excess, self.settings.multiplier_lr * updates)
             else:
-                self.multipliers = self._control.control(excess, ease, self.window.opening)
+                self.multipliers = self._control.control(excess, ease)
             if updates:
                 self.train(updates, progress)
 

@@ -211,10 +211,12 @@ class Training:
     def _trained_path(self) -> list[Policy]:
         """Return the learner's path, or else its snapshots, of which the latest has aimed furthest inside."""
         path = self._learner.path() if self._split.has_choice else None
-        if path is not None:
-            self._snapshots = []
-        last_first = [self._learner.policy(), *reversed(self._snapshots)]
-        return [self._runtime.deployed(policy) for policy in path or last_first]
+        if path is None:
+            path = [self._learner.policy(), *reversed(self._snapshots)]
+        else:
+            earlier, middle = self._snapshots[-2::-2][: self._learner.snapshots_on_path], len(path) // 2 + 1
+            path, self._snapshots = [*path[:middle], *earlier, *path[middle:]], []
+        return list(map(self._runtime.deployed, path))
 
     def _select(self, reporter: Reporter) -> Selection:
         """Select in steps. After an exception, all stands as it did before the step that raised it."""

@@ -69,7 +69,7 @@ class Case:
             network.parameters += rng.normal(0, 0.2, network.parameters.shape).astype(np.float32)
         learner.critics.scales = np.float32([3, 0.5, 2])
         learner.multipliers = np.array([0.07, 0.02])
-        arrays = (rng.standard_normal((ROWS, n), dtype=np.float32) for n in (3, 2, 3, 3, 3))
+        arrays = (rng.standard_normal((ROWS, n), dtype=np.float32) for n in (2, 2, 3, 3, 2))
         self.batch = Transitions(*arrays, offsets=rng.normal(size=ROWS))
         self.noise = rng.standard_normal((ROWS, 2), dtype=np.float32)
 
