@@ -14,9 +14,9 @@ from agents.learning.multipliers import Ceiling, Multipliers
 from agents.learning.window import MultiplierSettings
 from agents.rollouts.sampler import Sampler
 
-_CEILING = Ceiling(eased_in=1.5, lateness=4.0)
-"""Under a multiplier over about 10 the policy gives the task up, and has no replay buffer to learn it from
-again. So the ceiling passes that only when the learning rate has fallen."""
+_CEILING_WITH_NOISE = Ceiling(eased_in=1.5, lateness=4.0)
+"""Noise that is deployed keeps some cost at any price. Under a multiplier over about 10 such a policy gives
+the task up, so this ceiling passes that only when the learning rate has fallen."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,8 @@ class LagrangianLearner(ActorCriticLearner):
 
     def __init__(self, sampler: Sampler, rng: np.random.Generator, settings: LagrangianSettings) -> None:
         super().__init__(sampler, rng, settings, settings.window)
-        self._control = Multipliers(len(self.multipliers), ceiling=_CEILING)
+        ceiling = Ceiling() if self.problem.deterministic else _CEILING_WITH_NOISE
+        self._control = Multipliers(len(self.multipliers), ceiling=ceiling)
         if settings.multiplier_lr is not None:
             self._control.values[:] = self.dual_ascent[0]
         self.multipliers = self._control.values.copy()
