@@ -43,12 +43,14 @@ from agents.training.survey import Entry
 
 ERROR_SHARE = 0.7
 """The share of the remaining error that an attempt takes. Most succeed, so the first gets the most."""
-_RESERVE_MULTIPLE = 4
+_RESERVE_MULTIPLE = 10
 """The reserve is so many times the fewest episodes that any method needs. Under a limit on a chance, that
-certifies most policies whose chance is a fifth of the limit."""
+certifies most policies whose chance is under half of the limit."""
+_FURTHER_SCENARIO = 0.375
+"""The episodes that each further scenario takes, as a share of the hardest one's."""
 _RESERVE = (0.2, 0.4)
 """The least and the most of the budget that is reserved."""
-_EXPECTED_USE = 0.5
+_EXPECTED_USE = 0.4
 """The share of the reserve in which a policy on its tightened limits is certified, with average luck."""
 _MIXTURE_LOSS = 1.3
 """About the log capital that a mixture of bets loses to the best single one."""
@@ -183,7 +185,7 @@ class Certifier:
     def reserve(self, episodes: int, least_share: float = 0.0) -> tuple[float, TightenedLimits]:
         """Return the share to keep of a budget of so many episodes, and the limits that it can certify."""
         least = max(bounds.least_episodes(*limit, self._alpha()) or 1 for limit in self._limits)
-        wanted = least * (_RESERVE_MULTIPLE + 1.5 * (self._scenarios - 1))
+        wanted = least * _RESERVE_MULTIPLE / self._of_hardest(1)
         share = max(
             float(np.clip(wanted / episodes, *_RESERVE)), self.flawless_episodes() / episodes, least_share
         )
@@ -195,7 +197,7 @@ class Certifier:
 
     def _of_hardest(self, episodes: float) -> float:
         """Return how many of an attempt's episodes the hardest scenario gets."""
-        return episodes * _RESERVE_MULTIPLE / (_RESERVE_MULTIPLE + 1.5 * (self._scenarios - 1))
+        return episodes / (1 + _FURTHER_SCENARIO * (self._scenarios - 1))
 
     def _growth(self, episodes: float, share: float | None = None) -> float:
         """Return the log capital that each of so many episodes has to gain."""
