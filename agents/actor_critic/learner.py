@@ -44,6 +44,9 @@ _FULL_KL_ITERATIONS = 200
 """A run of up to so many iterations needs the whole KL target. A longer one gains by smaller steps."""
 _BOUND_PENALTY = 0.1
 """Against advantages of about 1: it brings a saturated mean back, and yields to any real gradient."""
+_SHARPENING = 0.05
+"""With ``deterministic=True``, the last weight of an entropy penalty: ``final_std`` for discrete actions. It
+has the reward's share, since under a high multiplier the noise buys a margin."""
 _NORMALIZE_UNTIL = 0.4
 """From this progress on, the scaling of observations is fixed."""
 _REWARDED = (0.25, 32)
@@ -363,6 +366,8 @@ class ActorCriticLearner(Learner):
         max_lr_scale = max(self.schedule.epochs / 2, 1)
         lr_scale = min(self._lr_scale, max_lr_scale * lr_fraction)
         entropy_weight = lr_fraction * self.entropy_weight()
+        if self.problem.deterministic and len(self.actor.edges) > 1 and not settings.published:
+            entropy_weight -= _SHARPENING * progress**2 / (1 + float(self.multipliers.sum()))
         bound_penalty = 0.0 if settings.published else _BOUND_PENALTY
         max_log_std = np.float32(np.log(settings.max_std(self.problem, progress)))
 

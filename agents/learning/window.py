@@ -23,8 +23,8 @@ _INPUT_STD = 0.5
 """Of the first weights on a multiplier, however many features there are."""
 _CLOSES = (0.4, 0.7)
 """The progress over which the window closes. Episodes on both sides of a limit can be on target together
-though no single policy is, so in the end the centre alone has to be."""
-_PATH_POLICIES, PATH_SNAPSHOTS = 9, 4
+though no single policy is, so in the end the centre alone has to be. A wider one narrows as much."""
+_PATH_POLICIES, PATH_SNAPSHOTS = 9, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,12 +75,12 @@ class Window(Stateful):
 
     def begin_rollout(self, progress: float) -> None:
         """Narrow the window as the run's progress asks, and forget the offsets that were played."""
-        self._opening = float(np.interp(progress, _CLOSES, (1, 0)))
+        self._reach = float(np.interp(progress, _CLOSES, (self._width, max(self._width - WIDTH, 0))))
         self.played: list[np.ndarray] = []
 
     def draw(self, count: int) -> np.ndarray:
         """Return so many new offsets."""
-        return self._width * self._opening * self._rng.uniform(-1, 1, count) if self.size else np.zeros(count)
+        return self._reach * self._rng.uniform(-1, 1, count) if self.size else np.zeros(count)
 
     def start(self, which: np.ndarray) -> None:
         """Draw offsets for the sub-environments in which an episode starts, given as a mask."""

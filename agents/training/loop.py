@@ -18,9 +18,10 @@ from agents.training.candidates import Candidate
 from agents.training.certification import Certifier, evaluated, try_out
 from agents.training.conditions import CertificateDroppedWarning
 from agents.training.outcome import infeasible_message, outcome, uncertified_message
+from agents.training.prospects import Terms
 from agents.training.reporter import Reporter
 from agents.training.runtime import Runtime
-from agents.training.selection import Selection, Terms
+from agents.training.selection import Selection
 from agents.training.split import Split
 from agents.training.state import AgentState
 from agents.training.user_code import code_change
@@ -214,7 +215,7 @@ class Training:
         if path is None:
             path = [self._learner.policy(), *reversed(self._snapshots)]
         else:
-            earlier, middle = self._snapshots[-2::-2][: self._learner.snapshots_on_path], len(path) // 2 + 1
+            earlier, middle = self._snapshots[::-1][: self._learner.snapshots_on_path], len(path) // 2 + 1
             path, self._snapshots = [*path[:middle], *earlier, *path[middle:]], []
         return list(map(self._runtime.deployed, path))
 

@@ -160,7 +160,11 @@ def _why_lost(standings: Standings, number: int) -> str:
     if incumbent is not None and incumbent in standings.comparisons:
         reason = f"not shown to beat {_name(standings, incumbent)} ({standings.comparisons[incumbent]})"
         return reason if result is None else f"certified, but {reason}"
-    if incumbent is not None and not standings.could_win(number):
+    score = standings.survey.score
+    earns_less = (
+        incumbent == standings.certified and incumbent is not None and score(number) < score(incumbent)
+    )
+    if incumbent is not None and (earns_less or not standings.could_win(number)):
         return f"earned no more than {_name(standings, incumbent)}"
     return "unlikely to be certified in the episodes that were left"
 

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from agents.evaluation.repetition import plays_the_same, sample_of
-from agents.evaluation.sample import Sample
 from agents.evaluation.sequential_test import SequentialTest
 from agents.learning.learner import Learner
 from agents.policies.controllers import ControllerPolicy
@@ -21,43 +19,13 @@ from agents.training.budget import Budget
 from agents.training.candidates import Candidate
 from agents.training.certification import Certifier, evaluated, play_to_next_look
 from agents.training.comparison import Comparison
-from agents.training.risks import Risks
+from agents.training.prospects import Prospects, Terms
 from agents.training.standings import Standings
 from agents.training.survey import Survey
 
-LIKELY = 1.3
-"""In standard errors: the margin at which a certificate is likely, nine times in ten."""
-_DOUBTFUL = 0.35
-"""If no challenger has a better chance, the incumbent secures its certificate first."""
-_UNLIKELY = 0.05
-"""An attempt with a lesser chance is not begun, and is given up at half of it."""
-_MOST_FAILURES = 2
-"""After so many a certificate is kept, as each leaves later calls a smaller share of the error."""
 _FIRST_EPISODES = (2, 64)
 """What a policy plays at first: at least, or the path is thinned, and at most, as the pace is a guess."""
 _REPLAYS = 16
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What a selection may spend, and what it knows from training.
-
-    Attributes:
-        survey: The amount of the budget for the frontier.
-        pairs: The episodes to keep for comparisons.
-        mean_length, length: The length of training's last episodes, and a generous guess at the next ones'.
-        safety: The margin in standard errors that a challenger should have.
-        worst_reward: The least reward of an episode late in training.
-        climbs: Whether a bolder policy may follow a success.
-    """
-
-    survey: float
-    pairs: int
-    mean_length: float
-    length: float
-    safety: float
-    worst_reward: float
-    climbs: bool
 
 
 @dataclass
@@ -115,6 +83,7 @@ class Selection:
         self._budget = budget
         self._certifier: Any = certifier
         self._terms = terms
+        self._prospects = Prospects(self.standings, certifier, terms)
         self._progress = _Progress()
         self._test: SequentialTest | None = None
 
@@ -128,13 +97,11 @@ class Selection:
                 self._open_attempt(standings.earlier, self._room(), extends=True)
             elif self._terms.survey and not progress.is_surveyed:
                 self._go_on_with_survey()
-            elif (number := self._next_attempt()) is not None:
-                self._open_attempt(
-                    number, self._challengers_room() if number in standings.path else self._room()
-                )
+            elif attempt := self._prospects.next_attempt(self._room()):
+                self._open_attempt(*attempt)
             elif (opponent := self._next_opponent()) is not None:
                 self._go_on_with_comparison(opponent)
-            elif self._incumbent_needs_attempt():
+            elif standings.incumbent_needs_attempt:
                 self._open_attempt(standings.incumbent, self._room())
             elif standings.certifies and standings.winner not in (*standings.results, *standings.attempted):
                 self._open_attempt(standings.winner, self._room())  # However hopeless, it gets its verdict.
@@ -161,25 +128,12 @@ class Selection:
         left = (self._budget.amount if until is None else until) - self._budget.spent
         return self._budget.affordable_episodes(max(left, 0), length)
 
-    def _ranked(self, numbers: Sequence[int], room: int, surveyed: float = 1.0) -> list[int]:
-        """Sort entries for an attempt on so many episodes.
-
-        Args:
-            surveyed: The share of the survey that is done. Margins grow with it, so less is asked before.
-        """
-        aim = self._certifier and self._certifier.aim(room)
-        return self._survey.ranked(numbers, surveyed * self._terms.safety, aim)
-
     # The frontier
 
     def _go_on_with_survey(self) -> None:
         """Play the policy that lags most, where the k-th best is due 1 / k (Audibert and Bubeck, 2010)."""
-        standings, progress, budget, entries = (
-            self.standings,
-            self._progress,
-            self._budget,
-            self._survey.entries,
-        )
+        standings, progress, budget = self.standings, self._progress, self._budget
+        entries = self._survey.entries
         if progress.survey is None:
             most = budget.remaining / 2 if standings.certifies else budget.remaining
             progress.survey = [budget.spent, budget.spent + min(self._terms.survey, most)]
@@ -196,9 +150,11 @@ class Selection:
             episodes = max(episodes, budget.unit == "seconds")
         else:
             later = self._room() - room - self._terms.pairs
-            order = self._ranked(standings.candidates, later, (budget.spent - begin) / (end - begin or 1))
-            steps = [entries[number].sample.lengths.sum() for number in order + incumbent]  # type: ignore[union-attr]
-            number = (order + incumbent)[np.argmin(steps * np.arange(1, len(steps) + 1))]
+            order = self._prospects.ranked(
+                standings.candidates, later, (budget.spent - begin) / (end - begin or 1)
+            )
+            lags = {number: rank * entries[number].steps for rank, number in enumerate(order + incumbent, 1)}
+            number = min(lags, key=lags.__getitem__)
             episodes = min(len(entries[number].scores), (room + 1) // 2) if room > whole // 50 else 0
         with suppress(OutOfStepsError), budget.stopping_at(end):
             if episodes:
@@ -220,70 +176,6 @@ class Selection:
             return False
         result = standings.results[standings.earlier]
         return 0 < (result.episodes_needed or 0) - result.episodes <= self._room()
-
-    def _challengers_room(self) -> int:
-        """Return the episodes that a challenger may take. The incumbent keeps enough to answer."""
-        standings, room, flawless = self.standings, self._room(), self._certifier.flawless_episodes()
-        records = int(min(self._certifier.records_room(), room))
-        own = 0 if standings.incumbent in (None, *standings.results) else flawless
-        pairs = 0 if standings.incumbent is None else self._terms.pairs
-        if standings.is_qualified:
-            is_clear = (
-                standings.incumbent is None
-                or standings.is_over(standings.incumbent)
-                or standings.frontier_gain(standings.challenger)[0] > 0
-            )
-            return min(room - pairs, records) if is_clear else min((room - pairs - own) // 2, records - own)
-        return max(min(room - max(pairs, own), records - own), min(room, records, flawless))
-
-    def _chance(self, number: int | None, room: int, risks: Risks | None = None) -> float:
-        """Return about how likely a new attempt on so many episodes is to certify an entry."""
-        if number is None or room < self._certifier.flawless_episodes():
-            return 0.0
-        return float(ndtr((risks or self._survey.risks).margin(number, self._certifier.aim(room))))
-
-    def _fallback(self, failed: list[int], room: int) -> int | None:
-        """Return the candidate to try after these have failed: a more cautious one, if there is any."""
-        standings = self.standings
-        untried = [
-            number for number in standings.candidates if number not in failed and standings.could_win(number)
-        ]
-        cautious = [number for number in untried if number < min(failed, default=0)]
-        return self._ranked(cautious or untried, room)[0] if untried else None
-
-    def _next_attempt(self) -> int | None:
-        """Return whom to certify next: a likely policy until one is, then the most promising bolder one."""
-        standings, score = self.standings, self._survey.score
-        has_doubt = any(standings.results[number].doubts for number in standings.challengers)
-        if not standings.certifies or standings.comparisons or has_doubt:
-            return None
-        room, attempted = self._challengers_room(), [n for n in standings.attempted if n in standings.path]
-        if (held := standings.certified) is None:
-            best = self._fallback(attempted, room)
-            chance = self._chance(best, room)
-            if (
-                chance < _DOUBTFUL
-                and self._incumbent_needs_attempt()
-                and not standings.is_over(standings.incumbent)
-            ):
-                return standings.incumbent
-            return best if chance > _UNLIKELY or (standings.incumbent is None and not attempted) else None
-        failed = [number for number in attempted if not standings.results.get(number)]
-        if len(failed) >= _MOST_FAILURES or (standings.is_qualified and not self._terms.climbs):
-            return None
-        gains = {
-            number: (score(number) - score(held)) * chance
-            for number in standings.candidates
-            if number not in attempted
-            and not any(other < number and score(other) > score(held) for other in failed)
-            if (chance := self._chance(number, room)) > 2 * _UNLIKELY
-        }
-        return max(gains, key=gains.__getitem__) if max(gains.values(), default=0) > 0 else None
-
-    def _incumbent_needs_attempt(self) -> bool:
-        standings = self.standings
-        has_had_one = standings.incumbent in (None, *standings.results, *standings.attempted)
-        return standings.certifies and not (has_had_one or standings.is_better)
 
     def _open_attempt(self, number: Any, room: int, extends: bool = False) -> None:
         share = (
@@ -310,7 +202,10 @@ class Selection:
     def _go_on_with_attempt(self, attempt: dict[str, Any]) -> None:
         test, number = self._test, attempt["entry"]
         assert test is not None
-        is_over = test.episodes and (test.is_settled() or self._gives_up(attempt, test.sample))
+        room = self._room(attempt["until"])
+        is_over = test.episodes and (
+            test.is_settled() or self._prospects.gives_up(number, attempt["share"], test.sample, room)
+        )
         flawless = self._certifier.flawless_sample(attempt["share"])
         if not is_over and play_to_next_look(
             test, self._budget, attempt["until"], self._terms.length, flawless
@@ -326,22 +221,6 @@ class Selection:
         self.standings.attempted.append(number)
         self._progress.attempt = self._test = None
 
-    def _gives_up(self, attempt: dict[str, Any], sample: Sample) -> bool:
-        """Return whether a challenger should leave its other episodes to something twice as promising."""
-        standings, number, room = self.standings, attempt["entry"], self._room(attempt["until"])
-        if number not in standings.path:
-            return False
-        entries = list(self._survey.entries)
-        aim = self._certifier.aim(room, attempt["share"], replace(entries[number], sample=sample))
-        entries[number] = entries[number].with_episodes(sample)
-        risks = self._survey.risks_of(entries)
-        other = _UNLIKELY if standings.is_qualified or standings.incumbent is not None else 0.0
-        if standings.certified is None:
-            other = max(
-                other, self._chance(self._fallback([*standings.attempted, number], room), room, risks)
-            )
-        return other >= _UNLIKELY and ndtr(risks.margin(number, aim)) < other / 2
-
     # The gain
 
     def _next_opponent(self) -> int | None:
@@ -351,7 +230,7 @@ class Selection:
         if standings.incumbent not in (None, *met) and standings.is_qualified:
             opponents.append(standings.incumbent)
         if standings.controller not in (None, *met) and standings.winner in standings.path:
-            opponents += [] if self._incumbent_needs_attempt() else [standings.controller]
+            opponents += [] if standings.incumbent_needs_attempt else [standings.controller]
         return next(iter(opponents), None)
 
     def _go_on_with_comparison(self, opponent: int) -> None:
@@ -364,7 +243,7 @@ class Selection:
             else self._survey.evenly(sample_of(result, self._sampler.factory.wide_seeds))
         )
         room = self._room() - (0 if standings.controller in (None, opponent) else self._terms.pairs // 2)
-        if comparison.looks and self._incumbent_needs_attempt():
+        if comparison.looks and standings.incumbent_needs_attempt:
             room -= self._certifier.flawless_episodes()
         if (
             comparison.looks and self._sampler.factory.cases.size

@@ -11,7 +11,7 @@ from agents.training.budget import Budget, BudgetError, least_amount
 from agents.training.candidates import Candidate
 from agents.training.certification import Certifier
 from agents.training.comparison import MOST_PAIRS, PAIRS
-from agents.training.selection import LIKELY, Terms
+from agents.training.prospects import LIKELY, Terms
 
 _LEAST_VALIDATION = 10
 """In episodes."""

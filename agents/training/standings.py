@@ -9,7 +9,7 @@
    a limit. With no certificate it replaces only an incumbent that is violated.
 
 Without ``certify=``, read "within the limits" for "certified". ``selection.py`` plays the episodes for this
-rule, and ``certification.py`` proves the level of its certificates.
+rule, ``prospects.py`` chooses its attempts, and ``certification.py`` proves the level of its certificates.
 """
 
 import math
@@ -92,6 +92,12 @@ class Standings:
     def is_better(self) -> bool:
         """Whether the challenger is shown to earn more than the incumbent."""
         return any(each.is_better for number, each in self.comparisons.items() if number == self.incumbent)
+
+    @property
+    def incumbent_needs_attempt(self) -> bool:
+        """Whether the incumbent may yet be returned, and has had no attempt at a certificate."""
+        has_had_one = self.incumbent in (None, *self.results, *self.attempted)
+        return self.certifies and not (has_had_one or self.is_better)
 
     def is_over(self, number: int) -> bool:
         """Return whether an entry is over a limit, by its attempt or else by all its episodes."""

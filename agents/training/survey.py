@@ -41,6 +41,11 @@ class Entry:
         joined = sample if self.sample is None else Sample.join([self.sample, sample])
         return Entry(self.policy, self.sampler, np.append(self.scores, scores), joined)
 
+    @property
+    def steps(self) -> int:
+        """The steps that it has played."""
+        return 0 if self.sample is None else int(self.sample.lengths.sum())
+
     @cached_property
     def moments(self) -> np.ndarray:
         """The count, the mean and the variance of the terms, each (constraints, scenarios)."""

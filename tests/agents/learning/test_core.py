@@ -61,6 +61,17 @@ def test_an_event_counts_in_full_though_most_batches_have_none(size, period):
     assert np.mean(errors) > 0.4
 
 
+@pytest.mark.parametrize(("period", "is_over"), [(55, True), (450, False)])
+def test_a_run_of_few_episodes_moves_a_multiplier_the_right_way(period, is_over):
+    """The target allows one bad episode in 133. Quiet spells must not outvote the few that come."""
+    tracker, errors = tracker_of(Chance(0, 0.05)), []
+    plan = SimpleNamespace(timesteps=450, cost_target=lambda limits, *_: 0.15 * limits)
+    for episode in range(450):
+        tracker.record(np.full((1, 1), float(episode % period == 20)), np.ones(1))
+        errors += [tracker.excess(plan, episode / 450).relative]
+    assert (np.mean(errors) > 0) == is_over
+
+
 @pytest.mark.parametrize("needed", [0.05, 0.5, 5])
 def test_the_multiplier_finds_the_price_at_which_a_lagging_policy_is_on_target(needed):
     """The policy follows the multiplier with a lag, and a fifth of its episodes are bad at ``needed``."""

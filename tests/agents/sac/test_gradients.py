@@ -136,7 +136,7 @@ def test_the_policy_that_acts_is_the_one_that_is_trained(case):
             return case.noise
 
     policy, states = case.learner.policy(), case.batch.states
-    states[:, 1:] = np.log(case.learner.multipliers) / 2
+    states[:, 1:] = 0  # the window's centre
     assert_close(policy.sample(states[:, :1], FixedNoise()), case.sample(tensor(states))[0])
     case.noise[:] = 0
     assert_close(policy.sample(states[:, :1], None), case.sample(tensor(states))[0])

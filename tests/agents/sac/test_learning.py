@@ -15,7 +15,12 @@ def test_two_limits_are_both_used_and_kept(seed):
     left, right = agent.predict(np.ones(1, np.float32))[0]
     assert left <= 3
     assert right <= 7
-    assert left + right > 6  # a path moves both together, and here in steps of a quarter of their sum
+    assert left + right > 7
+
+
+def test_with_no_time_limit_the_critics_look_ahead_by_the_length_of_episodes():
+    agent = SACLagrangian(lambda: dials(left=3), seed=0).learn(total_timesteps=500)
+    assert agent.hyperparameters["gamma"] == pytest.approx(0.9)
 
 
 def test_a_cvar_is_kept_where_the_mean_cost_points_the_other_way(seed):

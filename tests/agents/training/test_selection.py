@@ -175,6 +175,26 @@ def test_a_certificate_is_about_the_plant_as_it_is_now(when, form):
     assert agent.certificate.outcome == "violated"
 
 
+def test_a_policy_that_gives_the_task_up_does_not_win_for_being_clearly_safe():
+    class Lumpy(Machine):
+        def step(self, action):
+            return *super().step(action)[:4], {"cost": 4.0 * (self.flaw < 0.12 * action[0])}
+
+    Tuner.speeds, chosen = (0.0, 0.9, 1.0), []
+    for seed in range(10):
+        agent = Tuner(Lumpy, controller=partial(rule, speed=0), cost_limit=1, seed=seed)
+        chosen.append(agent.learn(total_episodes=500).speed)
+    assert np.count_nonzero(chosen) >= 7
+
+
+def test_with_no_frontier_a_certified_policy_is_still_challenged():
+    Tuner.speeds = (0.3,)
+    agent = Tuner(Machine, env_kwargs={"risk": 0}, controller=rule, constraints=LIMITS, seed=0, validation=0)
+    assert agent.learn(total_episodes=1000, certify=0.95).speed == 0.3
+    Tuner.speeds = (0.8,)
+    assert agent.learn(total_episodes=2000, certify=0.95).speed == 0.8
+
+
 class Interrupted(Machine):
     at = None
 

@@ -21,7 +21,7 @@ def test_a_table_keeps_what_it_has_learned_and_finishes_its_run(name):
     agent.resume()
     assert agent.history[: len(history)] == history
     assert len(agent.history) > len(history)
-    assert not np.allclose(agent.action_probabilities(np.arange(16)), stored)
+    assert not all(np.allclose(policy.table, stored) for policy in agent.state.path)
 
 
 @pytest.mark.parametrize("name", ["network-bins", "network-paper"])
