@@ -14,8 +14,9 @@ FIRST = 0.5
 _PROPORTIONAL_GAIN = 1.5
 _INTEGRAL_GAIN = 12.0
 """Over a whole run. A lasting error takes a multiplier through its range in about half of one."""
-_SMOOTHING = 0.2
-"""The proportional term reads the mean error of about five updates, since one is noisy."""
+_SMOOTHING, _SMOOTHED_SHARE = 0.2, 0.02
+"""The proportional term reads the mean error of about five updates, since one is noisy. They may not make up
+more than this share of a run, or the lag would set off swings."""
 
 
 class Ceiling(NamedTuple):
@@ -69,14 +70,14 @@ class PID(Stateful):
         self.kp = kp
         self.ki = ki
         self.kd = kd
-        self._smoothing = smoothing
+        self.smoothing = smoothing
         self._integral_range = integral_range
         self.integral = np.zeros(limits)
         self.smoothed = np.zeros(limits)
 
     def update(self, error: np.ndarray) -> np.ndarray:
         """Return the control, (limits,), given how far each cost is over its target."""
-        smoothed = (1 - self._smoothing) * self.smoothed + self._smoothing * error
+        smoothed = (1 - self.smoothing) * self.smoothed + self.smoothing * error
         rise = np.maximum(smoothed - self.smoothed, 0)
         self.smoothed = smoothed
         self.integral = np.clip(self.integral + self.ki * error, *self._integral_range)
@@ -107,6 +108,7 @@ class Multipliers(Stateful):
     ) -> None:
         self.values = np.full(limits, first)
         self._ceiling = ceiling or Ceiling()
+        self._smoothing = smoothing
         self._pid = PID(
             limits,
             _PROPORTIONAL_GAIN,
@@ -123,6 +125,7 @@ class Multipliers(Stateful):
             eased: How far easing in has come, from 0 to 1.
         """
         self._pid.ki = min(_INTEGRAL_GAIN * excess.share, _PROPORTIONAL_GAIN / 3)  # more would set off swings
+        self._pid.smoothing = float(np.clip(excess.share / _SMOOTHED_SHARE, self._smoothing, 1))
         ceiling = self._ceiling.at(eased, excess.progress)
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))
         self._pid.integral = np.minimum(self._pid.integral, ceiling)
