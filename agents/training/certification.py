@@ -43,9 +43,9 @@ from agents.training.survey import Entry
 
 ERROR_SHARE = 0.7
 """The share of the remaining error that an attempt takes. Most succeed, so the first gets the most."""
-_RESERVE_MULTIPLE = 10
+_RESERVE_MULTIPLE = 4
 """The reserve is so many times the fewest episodes that any method needs. Under a limit on a chance, that
-certifies most policies whose chance is under half of the limit."""
+certifies most policies whose chance is a fifth of the limit."""
 _FURTHER_SCENARIO = 0.375
 """The episodes that each further scenario takes, as a share of the hardest one's."""
 _RESERVE = (0.2, 0.4)
