@@ -48,11 +48,12 @@ def test_the_best_policy_is_random_and_sits_at_the_limit(kind, sign, limit, seed
 @constrained
 def test_two_costs_are_each_held(kind, seed):
     settings = CLOSE if kind is CPO else {"validation": CLOSE["validation"]}
-    agent = kind(throttle, cost_limit={"left": 1.0, "right": 3.0}, seed=seed, **settings).learn(40_000)
+    steps = 40_000 if kind is CPO else 80_000  # two multipliers take longer to settle
+    agent = kind(throttle, cost_limit={"left": 1.0, "right": 3.0}, seed=seed, **settings).learn(steps)
     left, right = lever_totals(agent)
     assert left <= 1.0
     assert right <= 3.0
-    assert left + right > (3.4 if kind is CPO else 2.5)  # a path moves both together, in steps of about 0.8
+    assert left + right > 3.4
 
 
 @constrained

@@ -208,7 +208,7 @@ FLEET = {"a": {"wear": 0.2}, "b": {"wear": 0.3}, "c": {"wear": 0.3}, "worn": {"w
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "steps"), [(PPOLagrangian, 30_000), (SACLagrangian, 5000), (CCE, 20_000)])
+@pytest.mark.parametrize(("kind", "steps"), [(PPOLagrangian, 60_000), (SACLagrangian, 5000), (CCE, 20_000)])
 def test_training_keeps_the_limit_in_a_scenario_that_the_average_hides(kind, steps, seed):
     agent = kind(Throttle, scenarios=FLEET, deterministic=True, seed=seed).learn(steps)
     result = evaluate(agent, Throttle, 200, scenarios=FLEET, seed=0)
