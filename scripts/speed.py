@@ -330,6 +330,9 @@ def cores() -> Iterator[Row]:
             return learning(partial(PPOLagrangian, CAR, seed=0, batch_steps=15_360), 1e6, time.perf_counter)
 
     yield Row(f"PPOLagrangian on {CAR}, two cores", threads(2), "One core", threads(1))
+    for env_id in (CAR, POINT):
+        two, one = (learning(partial(CCE, env_id, seed=0, workers=n), 8e6, time.perf_counter) for n in (2, 1))
+        yield Row(f"CCE on {env_id}, two workers", two, "One process", one)
     for kind in (PPOLagrangian, CCE):
         two, one = (learning(partial(kind, Slow, seed=0, workers=n), 1e4, time.perf_counter) for n in (2, 1))
         yield Row(f"{kind.__name__} at 1 ms a step, two workers", two, "One process", one)

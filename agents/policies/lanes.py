@@ -75,12 +75,9 @@ def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         # Even and odd inputs have a sum each, so that a product need not wait for the one before.
         even = [cgutils.alloca_once_value(builder, weight_row(inputs)) for _ in range(count)]
         odd = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(count)]
-        paired = builder.and_(inputs, index(-2))
-        with cgutils.for_range_slice(builder, index(0), paired, index(2)) as (i, _):
-            add_input(even, i)
-            add_input(odd, builder.add(i, index(1)))
-        with builder.if_then(builder.icmp_signed("<", paired, inputs)):
-            add_input(even, paired)
+        for sums, first in ((even, 0), (odd, 1)):  # In one loop, they would not fit in AVX2's registers.
+            with cgutils.for_range_slice(builder, index(first), inputs, index(2)) as (i, _):
+                add_input(sums, i)
         for row in range(count):
             total, least = builder.fadd(builder.load(even[row]), builder.load(odd[row])), repeated(floor)
             total = builder.select(builder.fcmp_ordered("<", total, least), least, total)  # NaN stays

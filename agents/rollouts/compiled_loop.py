@@ -125,7 +125,10 @@ def _play(
             return -1
         allowance -= playing
         for row in range(len(active)):
-            if active[row] and (flags[0, row] or flags[1, row]):
+            if not active[row]:
+                for k in range(record.amounts.shape[1]):
+                    record.amounts[t, k, row] = 0
+            elif flags[0, row] or flags[1, row]:
                 active[row], record.lengths[row], record.terminated[row] = False, t + 1, flags[0, row]
                 playing -= 1
         if playing == 0 or playing > allowance:
@@ -172,6 +175,8 @@ def run_compiled(
     allowance: float,
 ) -> tuple[RecordedSteps, np.ndarray, np.ndarray, np.ndarray]:
     """Play from these first observations, as ``run_steps`` does with no restarts and no masks.
+
+    Rewards and costs are zero past an episode's end.
 
     Returns:
         The steps, and in place of their ``endings`` three arrays: the length of each episode that has ended,

@@ -165,7 +165,7 @@ def run_episodes(
             terminated[ending.indices] = ending.terminated
             capped[ending.indices] = ending.cut
             stated_costs[ending.indices] = ending.stated_costs
-    zero_idle_steps(lengths, steps.rewards, steps.costs)
+        zero_idle_steps(lengths, steps.rewards, steps.costs)
     for name, values in [
         ("a reward", steps.rewards),
         *((f'an info["{key}"]', x) for key, x in steps.costs.items()),
