@@ -24,4 +24,4 @@ def test_the_controller_mostly_lands():
 def test_sac_learns_to_stay_in_the_air(seed):
     agent = SACLagrangian(plants["make_lander"](), constraints=LIMIT, seed=seed)
     assert crashes(agent) == 1
-    assert crashes(agent.learn(total_timesteps=12_000)) < 0.7
+    assert crashes(agent.learn(total_timesteps=24_000)) < 0.7

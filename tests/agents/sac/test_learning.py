@@ -24,10 +24,10 @@ def test_with_no_time_limit_the_critics_look_ahead_by_the_length_of_episodes():
 
 
 def test_a_cvar_is_kept_where_the_mean_cost_points_the_other_way(seed):
-    agent = SACLagrangian(Gamble, constraints={"worst": CVaR(0.2, 7)}, validation=0.4, seed=seed)
+    agent = SACLagrangian(Gamble, constraints={"worst": CVaR(0.15, 7)}, validation=0.4, seed=seed)
     agent.learn(total_timesteps=7000)
     stake = agent.predict(np.zeros(1, np.float32))[0].item()
-    assert 0.15 < stake < 0.52  # the worst fifth costs 4 + 6 * stake
+    assert 0.15 < stake < 0.52  # the tail costs 4 + 6 * stake
 
 
 def test_one_instance_earns_a_certificate_for_a_useful_policy(seed):
