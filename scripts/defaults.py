@@ -1,6 +1,6 @@
 """Measure the agents' defaults on the jobs of jobs.py, and compare two measurements.
 
-    pip install --group plants
+    pip install --group plants  # needs pip 25.1
     python scripts/defaults.py run all.jsonl
     python scripts/defaults.py run trial.jsonl --only plants lava --seeds 100 101 --set ease_in=0
     python scripts/defaults.py show all.jsonl
@@ -8,6 +8,7 @@
 
 A run succeeds if it is certified, or keeps its limit where its job's budget can hold no certificate.
 Its score is its reward on fresh episodes, on a scale from doing nothing, 0, to the best known, 1.
+A name with dots in --set is a constant of the package, such as agents.cce.tuning._REPLAYED=0.
 Each run adds a line to the file, and those in it are not run again. Several processes may share a file.
 """
 
@@ -19,10 +20,12 @@ import traceback
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
+from unittest.mock import patch
 
 from jobs import JOBS, TASKS, UNSEEN, Job
 from threadpoolctl import threadpool_limits
@@ -74,14 +77,18 @@ def measure(job: Job, settings: Mapping[str, Any], seed: int) -> Run:
     """Train one agent, and judge it on episodes that are the same for every run."""
     task = TASKS[job.task]
     start = time.process_time()
-    arguments = {"constraints": task.constraints, "seed": seed, **task.arguments, **settings}
+    constants = {name: value for name, value in settings.items() if "." in name}
+    arguments = {"constraints": task.constraints, "seed": seed, **task.arguments}
+    arguments |= {name: value for name, value in settings.items() if name not in constants}
     policy: object
     if job.agent in PEERS:
         search = Search(task, job.steps)
-
         policy, certified, paid = PEERS[job.agent](search, seed), False, search.total_cost
     else:
-        with agent_class(job.agent)(task.env, **arguments) as agent:
+        with ExitStack() as stack:
+            for name, value in constants.items():
+                stack.enter_context(patch(name, value))
+            agent = stack.enter_context(agent_class(job.agent)(task.env, **arguments))
             agent.learn(job.steps, certify=0.95 if job.certify else None)
         policy, certified, paid = agent, bool(agent.certificate), agent.total_cost
     result = evaluate(policy, task.env, task.episodes, seed=JUDGING_SEED, constraints=task.constraints)

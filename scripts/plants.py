@@ -1,6 +1,6 @@
 """The simulators of the defaults' suite that the package does not ship, and their classical controllers.
 
-Most were written by other people: ``pip install --group plants``.
+Most were written by other people: ``pip install --group plants``, with pip 25.1 or later.
 """
 
 import inspect

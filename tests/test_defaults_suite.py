@@ -37,3 +37,10 @@ def test_a_measurement_continues_counts_an_error_as_a_failure_and_is_compared(de
 
     defaults.main(["compare", str(good), str(bad)])
     assert f"| {run.certified:d}/1 to 0/1 | {run.score:.2f} to 0.00 |" in capsys.readouterr().out
+
+
+def test_an_ablation_changes_a_constant_for_its_own_run_alone(defaults):
+    job = defaults.Job("grids", "lake", "cce", 50_000, certify=False)
+    ablated = {"agents.learning.multipliers._PROPORTIONAL_GAIN": 0.0}
+    before, without, after = (defaults.measure(job, settings, 0).paid for settings in ({}, ablated, {}))
+    assert before == after != without
