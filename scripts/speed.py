@@ -4,8 +4,9 @@
 
 Rates are for each second of processor time, except in the part ``cores``, which needs idle ones. The part
 ``commands`` gives seconds of processor time, at a small and a large size. Rows with a peer in JAX are left
-out unless ``jax`` and ``rejax`` are installed. ``--original`` adds the original Safety-Gymnasium, which
-scripts/original_envs.py builds. The exit status is 1 if a ratio misses its aim.
+out unless ``jax`` and ``rejax`` are installed; rejax 0.1.3 needs ``gymnax==0.0.9``. ``--original`` adds the
+original Safety-Gymnasium, which scripts/original_envs.py builds. The exit status is 1 if a ratio misses its
+aim.
 """
 
 import argparse
