@@ -25,6 +25,7 @@ from safe_envs._sim.vector import SimulatedVectorEnv
 from safe_envs.classic import CART_ZONE, PENDULUM_SPEED, SafeCartPole, SafePendulum
 
 _NO_POSES = np.empty((0, 0))
+_ALL = slice(None)
 
 
 @inlined
@@ -223,8 +224,10 @@ class _CartPoleSimulator(_ClassicSimulator):
         low, high = utils.maybe_parse_reset_bounds(options, -0.05, 0.05)
         return np.full(4, low), np.full(4, high)
 
-    def compiled_step(self, max_steps: int, restarts: bool = False) -> CompiledStep:
-        return CompiledStep(_step_carts, (self.states, max_steps, self._bounds, *self._constants, restarts))
+    def compiled_step(self, max_steps: int, rows: slice = _ALL, restarts: bool = False) -> CompiledStep:
+        return CompiledStep(
+            _step_carts, (self.states[rows], max_steps, self._bounds, *self._constants, restarts)
+        )
 
     def step(self, actions: Any, max_steps: int) -> VectorStep:
         rule = "0 (left) or 1 (right)"
@@ -247,12 +250,16 @@ class _PendulumSimulator(_ClassicSimulator):
         high = np.array([utils.verify_number_and_cast(bound) for bound in given])
         return -high, high
 
-    def compiled_step(self, max_steps: int, is_float32: bool = True) -> CompiledStep:
-        return CompiledStep(_step_pendulums, (self.states, max_steps, self._bounds, self._rod, is_float32))
+    def compiled_step(self, max_steps: int, rows: slice = _ALL, is_float32: bool = True) -> CompiledStep:
+        return CompiledStep(
+            _step_pendulums, (self.states[rows], max_steps, self._bounds, self._rod, is_float32)
+        )
 
     def step(self, actions: Any, max_steps: int) -> VectorStep:
         actions = real_actions(actions, (len(self.states), 1), "a torque for each pendulum")
-        return self._advance(self.compiled_step(max_steps, actions.dtype == np.float32), actions, "a number")
+        return self._advance(
+            self.compiled_step(max_steps, _ALL, actions.dtype == np.float32), actions, "a number"
+        )
 
 
 class SafeCartPoleVectorEnv(SimulatedVectorEnv):

@@ -326,14 +326,15 @@ def commands() -> Iterator[Durations]:
 
 
 def cores() -> Iterator[Row]:
-    def threads(count: int) -> float:
+    def threads(count: int, make: Callable[[], Any], steps: float) -> float:
         with threadpool_limits(count):
-            return learning(partial(PPOLagrangian, CAR, seed=0, batch_steps=15_360), 1e6, time.perf_counter)
+            return learning(make, steps, time.perf_counter)
 
-    yield Row(f"PPOLagrangian on {CAR}, two cores", threads(2), "One core", threads(1))
-    for env_id in (CAR, POINT):
-        two, one = (learning(partial(CCE, env_id, seed=0, workers=n), 8e6, time.perf_counter) for n in (2, 1))
-        yield Row(f"CCE on {env_id}, two workers", two, "One process", one)
+    runs: dict[str, tuple[Callable[[], Any], float]]
+    runs = {f"PPOLagrangian on {CAR}": (partial(PPOLagrangian, CAR, seed=0, batch_steps=15_360), 1e6)}
+    runs |= {f"CCE on {env_id}": (partial(CCE, env_id, seed=0), 8e6) for env_id in (CAR, POINT)}
+    for name, run in runs.items():
+        yield Row(f"{name}, two cores", threads(2, *run), "One core", threads(1, *run))
     for kind in (PPOLagrangian, CCE):
         two, one = (learning(partial(kind, Slow, seed=0, workers=n), 1e4, time.perf_counter) for n in (2, 1))
         yield Row(f"{kind.__name__} at 1 ms a step, two workers", two, "One process", one)

@@ -1,8 +1,6 @@
 """The iteration that every on-policy actor-critic shares. :meth:`ActorCriticLearner.iterate` is all of it."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar
@@ -15,9 +13,10 @@ from agents.actor_critic.networks import Batch, Minibatch, PolicyNetwork, Record
 from agents.actor_critic.settings import ActorCriticSettings, Schedule, choose_schedule
 from agents.base import spaces
 from agents.base.state import Declaration
+from agents.base.threads import side_by_side, single_threaded_blas
 from agents.learning.costs import CostTracker, Excess
 from agents.learning.learner import Learner, Plan
-from agents.learning.nn import minibatch_rows, single_threaded_blas
+from agents.learning.nn import minibatch_rows
 from agents.learning.returns import RewardOffset, critic_inputs, generalized_advantages
 from agents.learning.settings import Settings
 from agents.learning.statistics import centred, moving_magnitude, safe_divisor
@@ -51,18 +50,6 @@ _NORMALIZE_UNTIL = 0.4
 """From this progress on, the scaling of observations is fixed."""
 _REWARDED = (0.25, 32)
 """A reward counts as found once this share of so many recent episodes have met it."""
-
-
-def _side_by_side(first: Callable[[], float], second: Callable[[], None], threads: int) -> float:
-    """Run two functions that share no state, on two cores if allowed. Returns the result of the first."""
-    if threads < 2:
-        second()
-        return first()
-    with ThreadPoolExecutor(1) as helper:
-        pending = helper.submit(second)
-        result = first()
-        pending.result()
-    return result
 
 
 def _lr_change(kl: float, target_kl: float) -> float:
@@ -242,11 +229,9 @@ class ActorCriticLearner(Learner):
         for _ in range(self.schedule.epochs):
             minibatches += minibatch_rows(len(inputs), self.schedule.minibatches, self.rng)
         critic_lr = self.schedule.learning_rate * self.lr_fraction(progress)
-        kl = _side_by_side(
-            lambda: self.update_policy(batch, minibatches, progress),
-            lambda: self.critic.fit(inputs, value_targets, minibatches, critic_lr),
-            threads,
-        )
+        fit_actor = partial(self.update_policy, batch, minibatches, progress)
+        fit_critic = partial(self.critic.fit, inputs, value_targets, minibatches, critic_lr)
+        kl, _ = side_by_side([fit_actor, fit_critic], threads)
         if published or progress < _NORMALIZE_UNTIL:
             self.actor.update_normalizer(spaces.map_leaves(rows, rollout.observations))
         return kl

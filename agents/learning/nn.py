@@ -1,14 +1,11 @@
 """A multilayer perceptron in NumPy, with backpropagation and Adam on one flat vector of parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from agents.base.compiling import compiled, compiled_with_sums
 from agents.base.state import Stateful
@@ -23,22 +20,6 @@ _BLOCK = 128
 _ROWS_IN_CACHE = 1024
 ADAM = (0.9, 0.999), 1e-6
 """The usual betas and epsilon."""
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def single_threaded_blas() -> Iterator[int]:
-    """Keep BLAS to one thread, and yield how many it was allowed.
-
-    Products this small gain nothing from its threads, and their rounding would depend on them.
-    """
-    threads = max((library.num_threads for library in _blas().lib_controllers), default=2)
-    with _blas().limit(limits=1):
-        yield threads
 
 
 def rescale_outputs(

@@ -5,8 +5,9 @@ In the vector loop Python takes most of the time, unless there are thousands of 
 result up to rounding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -15,6 +16,7 @@ from gymnasium.spaces import Box
 from numba.core.types import CompileResultWAP
 
 from agents.base.compiling import compiled_in_place
+from agents.base.threads import allowed_threads, side_by_side, split_evenly
 from agents.policies.distributions import Noise
 from agents.policies.held import HeldPolicy, deciding
 from agents.policies.lanes import ROWS
@@ -27,6 +29,8 @@ from safe_envs._sim.simulator import CompiledStep
 
 _LONGEST = 10_000
 """The loop makes room and draws noise for the whole horizon, of which episodes may use very little."""
+_STEPS_FOR_A_THREAD = 20_000
+"""They take about 5 ms. With a quarter of that, waking another core cost as much as it saved."""
 
 
 class _Actor(NamedTuple):
@@ -47,7 +51,11 @@ class _Actor(NamedTuple):
 
 
 class _Record(NamedTuple):
-    """What the loop writes. The first three have the length 1 if they are not to be kept."""
+    """What the loop writes.
+
+    The first three have every thread's rows, of which this one's begin at ``first``. They have the length 1
+    if they are not to be kept.
+    """
 
     observations: np.ndarray
     raw_actions: np.ndarray
@@ -55,6 +63,7 @@ class _Record(NamedTuple):
     amounts: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
+    first: int
 
 
 @compiled_in_place
@@ -110,18 +119,19 @@ def _play(
 ) -> int:
     """Return the number of steps played, or -1 for an action that is not finite. ``active`` is updated."""
     playing, keeps = active.sum(), len(record.observations) > 1
+    first, last = record.first, record.first + len(active)
     for t in range(len(record.amounts)):
         now, then = (t, t + 1) if keeps else (0, 0)
-        raw = record.raw_actions[now]
+        raw, following = record.raw_actions[now, first:last], record.observations[then, first:last]
         if t % actor.hold == 0:
-            if not _decide(actor, t, record.observations[now], active, raw, actions):
+            if not _decide(actor, t, record.observations[now, first:last], active, raw, actions):
                 return -1
         elif keeps:
             for row in range(len(raw)):
                 for j in range(raw.shape[1]):
-                    raw[row, j] = record.raw_actions[t - 1, row, j]
-        record.observations[then].fill(0)
-        if step(task, actions, record.observations[then], record.poses[now], record.amounts[t], flags) >= 0:
+                    raw[row, j] = record.raw_actions[t - 1, first + row, j]
+        following.fill(0)
+        if step(task, actions, following, record.poses[now, first:last], record.amounts[t], flags) >= 0:
             return -1
         allowance -= playing
         for row in range(len(active)):
@@ -152,18 +162,25 @@ class _Infos(Sequence):
         return info | {"pose": self.poses[t]} if self.poses.size else info
 
 
-def compiled_step(batch: BatchedEnv, policy: Policy, horizon: int) -> CompiledStep | None:
-    """Return the task's compiled step, if :func:`run_compiled` can play this policy on it."""
+def is_compiled(batch: BatchedEnv, policy: Policy, horizon: int) -> bool:
+    """Return whether :func:`run_compiled` can play this policy on these sub-environments."""
     network = deciding(policy)
-    if horizon > _LONGEST or not (
-        isinstance(batch, VectorBatch) and batch.ours and type(network) is NetworkPolicy
-    ):
-        return None
-    return batch.env.compiled_step() if isinstance(network.observation_space, Box) else None  # type: ignore[attr-defined]
+    return (
+        horizon <= _LONGEST
+        and isinstance(batch, VectorBatch)
+        and batch.ours
+        and type(network) is NetworkPolicy
+        and isinstance(network.observation_space, Box)
+        and _step_of(batch, slice(None)) is not None
+    )
+
+
+def _step_of(batch: Any, rows: slice) -> CompiledStep:
+    return batch.env.compiled_step(rows)
 
 
 def run_compiled(
-    step: CompiledStep,
+    batch: BatchedEnv,
     policy: Policy,
     noise: Noise | None,
     observations: np.ndarray,
@@ -176,7 +193,8 @@ def run_compiled(
 ) -> tuple[RecordedSteps, np.ndarray, np.ndarray, np.ndarray]:
     """Play from these first observations, as ``run_steps`` does with no restarts and no masks.
 
-    Rewards and costs are zero past an episode's end.
+    Rewards and costs are zero past an episode's end. A population's members are shared among threads, and
+    no result depends on their number.
 
     Returns:
         The steps, and in place of their ``endings`` three arrays: the length of each episode that has ended,
@@ -190,42 +208,52 @@ def run_compiled(
     if noise is not None and network.is_random:
         draws = noise.ahead(-(-steps // hold), size, uniform=is_choice)
     head = np.empty((6, 0)) if is_choice else gaussian_head(network)
-    actor = _Actor(
-        flat_network(network), head, np.ascontiguousarray(draws, np.float64), hold, np.zeros(ROWS, np.int64)
-    )
+    flat, step = flat_network(network), _step_of(batch, slice(None))
 
     kept = steps if record else 1
-    written = _Record(
-        np.empty((kept + record, *observations.shape), np.float32),
-        np.zeros((kept, rows, size), np.float32),
-        np.empty((kept, rows, 3 * step.has_poses)),
-        np.empty((steps, 1 + len(step.keys), rows)),
-        np.zeros(rows, np.int64),
-        np.zeros(rows, np.bool_),
-    )
-    written.observations[0] = observations
-    actions, flags = np.zeros((rows, size)), np.empty((5, rows), np.bool_)
-    arguments = step.task, actions, written.observations[0], written.poses[0], written.amounts[0], flags
-    played = _play(
-        _pointer(step.kernel, arguments), step.task, actor, active, float(allowance), written, actions, flags
-    )
-    if played < 0:
-        raise ValueError("A policy's action is not finite, as its observation or its weights overflow it.")
+    seen = np.empty((kept + record, *observations.shape), np.float32)
+    seen[0] = observations
+    raw_actions, poses = np.zeros((kept, rows, size), np.float32), np.empty((kept, rows, 3 * step.has_poses))
+    lengths, terminated = np.zeros(rows, np.int64), np.zeros(rows, np.bool_)
 
-    amounts, lengths = written.amounts[:played], written.lengths
+    def prepare(members: slice) -> tuple[Callable[[], int], slice, np.ndarray]:
+        """Return the call that plays these members, their rows, and where it writes rewards and costs."""
+        own = slice(members.start * rows // network.members, members.stop * rows // network.members)
+        count, task = own.stop - own.start, _step_of(batch, own).task
+        share = flat._replace(parameters=flat.parameters[members], units=np.zeros_like(flat.units))
+        own_draws = np.ascontiguousarray(draws[:, own], np.float64)
+        actor = _Actor(share, head, own_draws, hold, np.zeros(ROWS, np.int64))
+        amounts = np.empty((steps, 1 + len(step.keys), count))
+        written = _Record(seen, raw_actions, poses, amounts, lengths[own], terminated[own], own.start)
+        actions, flags = np.zeros((count, size)), np.empty((5, count), np.bool_)
+        kernel = _pointer(step.kernel, (task, actions, seen[0], poses[0], amounts[0], flags))
+        call = partial(_play, kernel, task, actor, active[own], float(allowance), written, actions, flags)
+        return call, own, amounts
+
+    # Threads cannot tell together where the allowance ends.
+    threads = min(allowed_threads(), rows * steps // _STEPS_FOR_A_THREAD) if rows * steps <= allowance else 1
+    calls, owns, parts = zip(*map(prepare, split_evenly(network.members, max(threads, 1))), strict=True)
+    ends = side_by_side(calls, threads)
+    if min(ends) < 0:
+        raise ValueError("A policy's action is not finite, as its observation or its weights overflow it.")
+    played = max(ends)
+    for end, own, part in zip(ends, owns, parts, strict=True):
+        part[end:played] = seen[end + 1 : played + 1, own] = 0
+
+    amounts = np.concatenate([part[:played] for part in parts], axis=2) if parts[1:] else parts[0][:played]
     stated = np.where(
         lengths, amounts[lengths - 1, 1 + step.keys.index("episode_cost"), np.arange(rows)], -np.inf
     )
     costs = {key: amounts[:, 1 + step.keys.index(key)] for key in cost_keys}
     result = RecordedSteps(amounts[:, 0], costs, {}, int(lengths.sum() + played * active.sum()))
     if record:
-        raw_actions = written.raw_actions[:played]
+        raw_actions = raw_actions[:played]
         result = result._replace(
-            observations=written.observations[: played + 1],
+            observations=seen[: played + 1],
             raw_actions=raw_actions[..., 0].astype(np.int64) if is_choice else raw_actions,
-            infos=_Infos(step.keys, amounts, written.poses[:played]),
+            infos=_Infos(step.keys, amounts, poses[:played]),
         )
-    return result, lengths, written.terminated, stated
+    return result, lengths, terminated, stated
 
 
 _pointers: dict[Any, CompileResultWAP] = {}

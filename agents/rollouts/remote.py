@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from agents.base.seeds import seed_globals
 from agents.base.spaces import map_leaves
+from agents.base.threads import split_evenly
 from agents.base.user_modules import follow_modules_of
 from agents.policies.policy import Policy
 from agents.rollouts.plain_loop import Episode, Job, LoopSettings, generator_states, isolated, run_episode
@@ -71,12 +72,6 @@ def usable_pool(pool: Pool, factory: EnvFactory, user_code: object) -> Pool:
             reason = f"the environment or the policy cannot be pickled ({error}); pass a class or a factory"
     warnings.warn(f"Episodes are played in one process, as {reason}.", stacklevel=4)
     return Pool()
-
-
-def split_evenly(items: int, workers: int) -> list[slice]:
-    """Split so many items into runs of nearly equal length, one for each worker that gets any."""
-    edges = np.linspace(0, items, min(workers, items) + 1).round().astype(int).tolist()
-    return [slice(start, end) for start, end in pairwise(edges)]
 
 
 def run_plain_in_worker(state: WorkerState, jobs: Sequence[Job], settings: LoopSettings) -> list[Episode]:

@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 
 from agents.base.seeds import draw_seeds, narrowed
+from agents.base.threads import split_evenly
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
 from agents.rollouts.balance import Balance
@@ -29,7 +30,6 @@ from agents.rollouts.remote import (
     WorkerState,
     generator_states_in_worker,
     run_plain_in_worker,
-    split_evenly,
 )
 from agents.rollouts.vector_loop import run_episodes
 from agents.simulators.actions import action_layout

@@ -10,7 +10,7 @@ import numpy as np
 from agents.base.spaces import map_leaves
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy
-from agents.rollouts.compiled_loop import compiled_step, run_compiled
+from agents.rollouts.compiled_loop import is_compiled, run_compiled
 from agents.rollouts.episodes import Ending, EpisodeBatch, RecordedSteps, understates_cost, zero_idle_steps
 from agents.simulators.actions import ActionLayout
 from agents.simulators.batched_env import BatchedEnv, read_masks
@@ -149,9 +149,9 @@ def run_episodes(
         "allowance": allowance,
     }
     capped = episodes.active  # Both loops leave in it the episodes that still go on.
-    if mask_layout is None and (step := compiled_step(batch, policy, horizon)) is not None:
+    if mask_layout is None and is_compiled(batch, policy, horizon):
         steps, lengths, terminated, stated_costs = run_compiled(
-            step, policy, noise, episodes.observations, capped, **options
+            batch, policy, noise, episodes.observations, capped, **options
         )
         lengths[capped] = len(steps.rewards)
     else:

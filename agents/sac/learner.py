@@ -20,10 +20,10 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.spaces import flatdim
 
+from agents.base.threads import single_threaded_blas
 from agents.learning.costs import CostTracker
 from agents.learning.learner import Learner, Plan
 from agents.learning.multipliers import Ceiling, Multipliers
-from agents.learning.nn import single_threaded_blas
 from agents.learning.window import PATH_SNAPSHOTS, Window, eased
 from agents.policies.distributions import Noise
 from agents.policies.policy import Policy

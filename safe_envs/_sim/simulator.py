@@ -77,8 +77,11 @@ class Simulator(ABC):
     def draw(self, env_index: int, cost_limit: float | None) -> Any:
         """One sub-environment as a picture, or as text in ``ansi`` mode."""
 
-    def compiled_step(self, max_steps: int) -> CompiledStep | None:
-        """The step as one kernel, if it is one. It may leave finished episodes, and their results, alone."""
+    def compiled_step(self, max_steps: int, rows: slice) -> CompiledStep | None:
+        """The step of these sub-environments as one kernel, if it is one.
+
+        It may leave finished episodes, and their results, alone. Other rows may be stepped meanwhile.
+        """
         return None
 
     def _zero_costs(self) -> Info:

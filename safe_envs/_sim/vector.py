@@ -126,10 +126,10 @@ class SimulatedVectorEnv(VectorEnv):
             info.update(final_obs=final_obs, _final_obs=done, final_info=final_info, _final_info=done.copy())
         return obs, rewards, terminated, truncated, info
 
-    def compiled_step(self) -> CompiledStep | None:
-        """The step as a kernel for other compiled code, if the task has one and nothing is to be drawn."""
+    def compiled_step(self, rows: slice) -> CompiledStep | None:
+        """These rows' step as a kernel for other compiled code, if there is one and nothing is drawn."""
         is_plain = self.autoreset_mode is AutoresetMode.NEXT_STEP and self.render_mode is None
-        return self._simulator.compiled_step(self._max_steps) if is_plain else None
+        return self._simulator.compiled_step(self._max_steps, rows) if is_plain else None
 
     def render(self) -> tuple[Any, ...] | None:
         """A frame for each sub-environment."""

@@ -71,10 +71,10 @@ class CarSimulator(PlanarSimulator):
             self.states, actions, max_steps, self._settings, self._worlds, self._nodes, *results
         )
 
-    def compiled_step(self, max_steps: int) -> CompiledStep:
-        return CompiledStep(
-            _step, (self.states, max_steps, self._settings, self._worlds, self._nodes), has_poses=True
-        )
+    def compiled_step(self, max_steps: int, rows: slice) -> CompiledStep:
+        worlds = self._worlds[rows] if len(self._worlds) > 1 else self._worlds
+        task = self.states[rows], max_steps, self._settings, worlds, self._nodes
+        return CompiledStep(_step, task, has_poses=True)
 
     def draw(self, env_index: int, cost_limit: float | None) -> np.ndarray:
         from safe_envs.car.drawing import draw_car

@@ -29,17 +29,12 @@ class PointSimulator(NavigationSimulator):
     def _sense(self, obs: np.ndarray) -> None:
         _sense_all(self.states, self._sensor_bounds, obs)
 
-    def compiled_step(self, max_steps: int) -> CompiledStep | None:
+    def compiled_step(self, max_steps: int, rows: slice) -> CompiledStep | None:
         if self.task.family == tasks.BUTTON_TASK:  # whose contacts take longer than Python does
             return None
-        task = (
-            self.states,
-            max_steps,
-            self._fixed,
-            *self._arrays,
-            np.empty(1, point.BLOCK),
-            self._sensor_bounds,
-        )
+        settings, things, places, bodies, scan = self._arrays
+        world = self._fixed[rows], settings, things, places[rows], bodies[rows]
+        task = self.states[rows], max_steps, *world, scan, np.empty(1, point.BLOCK), self._sensor_bounds
         return CompiledStep(_step, task, ("cost", "episode_cost", *self.causes), has_poses=True)
 
 

@@ -85,9 +85,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one_midway_through_episodes(kind, env
 
 @pytest.mark.slow
 def test_a_second_core_changes_nothing(monkeypatch):
-    results, run = [], learner._side_by_side
+    results, run = [], learner.side_by_side
     for threads in (1, 2):
-        monkeypatch.setattr(learner, "_side_by_side", lambda a, b, _, n=threads: run(a, b, n))
+        monkeypatch.setattr(learner, "side_by_side", lambda calls, _, n=threads: run(calls, n))
         results.append(fingerprint(PPOLagrangian("CarNavigation-v0", seed=0).learn(8000)))
     assert results[0] == results[1]
 

@@ -69,10 +69,41 @@ def test_it_takes_the_policys_actions_and_gets_the_tasks_answers(
         assert all(value == pytest.approx(infos[-1][key]) for key, value in episode.infos[-1].items())
 
 
+@pytest.mark.parametrize(
+    ("env_id", "options"),
+    [
+        ("SafeCartPole-v0", {}),
+        ("SafePendulum-v0", {}),
+        ("CarNavigation-v0", {}),
+        ("CarClutter-v0", {}),
+        ("PointGoal2-v0", {"max_episode_steps": 300}),
+        ("PointCircle1-v0", {"max_episode_steps": 300}),
+    ],
+)
+@pytest.mark.parametrize("hold", [1, 3])
+def test_threads_change_nothing(monkeypatch, env_id, options, hold):
+    monkeypatch.setattr(compiled_loop, "_STEPS_FOR_A_THREAD", 1)
+    factory = EnvFactory(env_id, options)
+    sampler = Sampler(factory, state_problem(factory))
+    policy = held(population(sampler.problem, True), hold)
+    results = []
+    for threads in (1, 2, 8):
+        monkeypatch.setattr(compiled_loop, "allowed_threads", lambda threads=threads: threads)
+        batch, unrecorded = (sampler.run(policy, np.arange(11), record=record) for record in (True, False))
+        steps = [each[batch.active] for each in (batch.observations[1:], batch.actions)]
+        results.append(
+            [batch.lengths, batch.terminated, batch.rewards, batch.costs, unrecorded.rewards, *steps]
+        )
+    for result in results[1:]:
+        np.testing.assert_equal(result, results[0])
+
+
 def test_it_stops_at_the_step_of_a_budget_at_which_the_vector_loop_does(monkeypatch):
+    monkeypatch.setattr(compiled_loop, "_STEPS_FOR_A_THREAD", 1)
+    monkeypatch.setattr(compiled_loop, "allowed_threads", lambda: 3)
     taken = []
-    for compiled_step in (compiled_loop.compiled_step, lambda *_: None):
-        monkeypatch.setattr(vector_loop, "compiled_step", compiled_step)
+    for is_compiled in (compiled_loop.is_compiled, lambda *_: False):
+        monkeypatch.setattr(vector_loop, "is_compiled", is_compiled)
         factory = EnvFactory("SafeCartPole-v0")
         sampler = Sampler(factory, state_problem(factory))
         sampler.counter.ceiling = 130
