@@ -144,7 +144,8 @@ def learning_curves(
     panels[0].set(ylabel="Episode reward")
     smoothing = f"means over windows of {WINDOW_SHARE:.0%} of the steps so far"
     panels[1].set(ylabel="Episode cost")
-    panels[1].set_xlabel(f"{_AXIS_NAMES[x_name]}\n({smoothing})")
+    smoothing = _wrapped(f"({smoothing})", round(11 * figure.get_figwidth()))
+    panels[1].set_xlabel(f"{_AXIS_NAMES[x_name]}\n{smoothing}")
     if ends and max(ends) > _LONGEST_LINEAR * min(ends):
         panels[1].set_xscale("log")
         panels[1].xaxis.set_minor_formatter(NullFormatter())
