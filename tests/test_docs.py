@@ -20,7 +20,8 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("error::agents.InfeasibleWarning")
+# Short examples choose on a dozen episodes, which may not tell that a policy is inside its limit.
+@pytest.mark.filterwarnings("error::agents.InfeasibleWarning", "ignore:.*so near its limit")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

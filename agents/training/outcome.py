@@ -53,7 +53,7 @@ def _validation(survey: Survey, number: int) -> Validation | None:
     entry = survey.entries[number]
     if entry.sample is None or not (constraints := entry.sampler.problem.constraints):
         return None
-    doubts = _unseen_cost(entry.sampler, int(entry.sample.capped.sum())) + _too_rare(entry, survey.ranges)
+    doubts = _unseen_cost(entry.sampler, int(entry.sample.capped.sum())) + _too_few(entry, survey.ranges)
     return Validation(
         feasible=not (entry.excess or doubts),
         objective=survey.score(number) if len(entry.scores) else float(entry.sample.rewards.mean()),
@@ -69,8 +69,8 @@ def _unseen_cost(sampler: Sampler, capped: int) -> list[str]:
     return lost_cost(sampler, capped if problem.cost_gamma**problem.horizon > 1e-4 else 0)
 
 
-def _too_rare(entry: Entry, ranges: list[bounds.Range | None]) -> list[str]:
-    """Return a doubt for each limit on events so rare that these episodes may have missed a breach."""
+def _too_few(entry: Entry, ranges: list[bounds.Range | None]) -> list[str]:
+    """Return a doubt for each limit that seems kept, where these episodes may have missed a breach."""
     assert entry.sample is not None
     doubts = []
     for row, (name, constraint) in enumerate(entry.sampler.problem.constraints.items()):
@@ -82,11 +82,11 @@ def _too_rare(entry: Entry, ranges: list[bounds.Range | None]) -> list[str]:
             unclear = bounds.binomial(round(estimate * episodes), episodes, 0.05) > constraint.limit
         else:
             unclear = not episodes
-        if unclear and estimate <= constraint.limit:
-            doubts.append(
-                f"{episodes} episodes are too few for events as rare as {name} allows; "
-                "use learn(certify=0.95) or agents.certify"
-            )
+        counts, means, variances = entry.moments[:, row]
+        is_close = (means + np.sqrt(variances / np.maximum(counts, 1)) > constraint.limit)[counts > 0].any()
+        if (unclear or is_close) and estimate <= constraint.limit:
+            why = f"for events as rare as {name} allows" if unclear else f"with {name} so near its limit"
+            doubts.append(f"{episodes} episodes are too few {why}; use learn(certify=0.95) or agents.certify")
     return doubts
 
 

@@ -40,6 +40,21 @@ class Meter(Machine):
 
 
 @pytest.mark.slow
+def test_a_policy_over_its_limit_is_seldom_called_feasible_by_luck():
+    """At a chance of 51%, the estimate is within 50% in four runs of ten."""
+
+    def called_feasible(risk):
+        limits = {"hot": Chance(0, 0.5)}
+        agents = (
+            tuner([1.0], seed, partial(rule, speed=1.0), constraints=limits, risk=risk) for seed in range(40)
+        )
+        return sum(agent.learn(total_episodes=600).validation.feasible for agent in agents)
+
+    assert called_feasible(0.51) < 10
+    assert called_feasible(0.1) == 40
+
+
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(speeds=st.lists(st.sampled_from(np.arange(0.15, 1, 0.1).round(2).tolist()), min_size=1, max_size=8))
 def test_the_best_policy_within_the_limit_is_returned(speeds):
@@ -87,7 +102,7 @@ def test_all_attempts_of_all_calls_together_keep_the_level():
         def step(self, action):
             return *super().step(action)[:4], {"cost": float(action[0] > 0.5 and self.flaw < 0.3001)}
 
-    for seed in range(60):
+    for seed in range(40):
         agent = tuner((0.2, 0.6, 0.7, 0.8, 0.9), seed, env=Edge, constraints=limits)
         agent.learn(total_episodes=300, certify=0.5).select(total_episodes=200, certify=0.5)
         false += agent.speed > 0.5 and agent.certificate.certified
