@@ -114,7 +114,7 @@ class ActorCriticLearner(Learner):
         settings.check_sizes(flatdim(problem.observation_space), settings.batch_steps or 64, critic_hidden)
 
         self.window = Window(limits, window, rng)
-        self._costs = CostTracker(problem, settings.published, steady=bool(window))
+        self._costs = CostTracker(problem, settings.published)
         self._collector = Collector(sampler, rng, self.window.start)
         self.actor = PolicyNetwork(problem, settings, rng, self.window.size)
         self._critic_width = self.actor.inputs + 3 + 2 * limits  # see _critic_inputs

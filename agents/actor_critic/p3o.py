@@ -38,7 +38,7 @@ class P3OSettings(ActorCriticSettings):
         kappa: The penalty factor. The penalty is exact once it exceeds every limit's optimal multiplier.
     """
 
-    kappa: float = 4.0
+    kappa: float = 8.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

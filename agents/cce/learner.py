@@ -37,6 +37,7 @@ _ITERATIONS_WANTED = 600  # with fewer, another iteration gains more than anothe
 _MOST_EPISODES = 8
 _MEAN_SHARE = 1 / 12  # of the population: copies of the mean, which measure its cost
 _OFFSET_RATE = 0.1  # the newest iteration's weight in their offset from the population
+_INTEGRAL_GAIN = 32.0  # The multiplier that is needed rises all through a run, and a slower one stays behind.
 _SEVERITY_WEIGHT = 0.1  # enough to break ties, and too little to outweigh one failure
 _LEAST_POPULATION = 7  # three pairs and the mean
 
@@ -265,7 +266,9 @@ class PairLearner(PopulationLearner):
         super().__init__(sampler, rng, settings, parameterization, objective)
         self._costs = CostTracker(self.problem)
         # The threshold sets the speed of the cost and not its level, so any lag would set off swings.
-        self._multipliers = Multipliers(len(self.problem.constraints), smoothing=1.0)
+        self._multipliers = Multipliers(
+            len(self.problem.constraints), smoothing=1.0, integral_gain=_INTEGRAL_GAIN
+        )
         self._offset = np.zeros(len(self.problem.constraints))
         self._eases_in: bool | None = None if settings.ease_in else False
         """None until the untrained policy has played."""

@@ -106,7 +106,7 @@ class TuningLearner(PopulationLearner):
         self._extent = parameterization.extent
         self._constraints = list(self.problem.constraints.values())
         self._trials = Trials(parameterization.size, len(self._constraints))
-        self._costs = CostTracker(self.problem, steady=True)
+        self._costs = CostTracker(self.problem)
         self.least_reserve = _RESERVE if parameterization.size <= models.FEW_PARAMETERS else 0.0
 
     def _make_search(self, mean: np.ndarray) -> Gaussian:
@@ -153,7 +153,7 @@ class TuningLearner(PopulationLearner):
         self._trials.add(vectors=vectors, seeds=seeds, outcomes=outcomes)
         self._trials.deviation = deviation
         self._costs.record(played.values.T, np.ones(len(seeds)))
-        self._trials.targets = self._costs.target(plan, progress)
+        self._trials.targets = self._costs.target(plan)
 
         # 3 and 4. Choose the elites among virtual samples, and move the mean towards them.
         mean = self.search.mean

@@ -58,8 +58,6 @@ class CostTracker(Stateful):
 
     Args:
         published: Estimate from the latest batch's episodes alone, and carry nothing over.
-        steady: Keep the target where it starts. The plan lowers it late in a run to spread the snapshots,
-            which a learner with a window or a model has no need of.
 
     Attributes:
         totals: (episodes, limits): those of the latest whole episodes, each with its limit's discount.
@@ -81,8 +79,7 @@ class CostTracker(Stateful):
         "latest": "_latest",
     }
 
-    def __init__(self, problem: CMDP, published: bool = False, steady: bool = False) -> None:
-        self._steady = steady
+    def __init__(self, problem: CMDP, published: bool = False) -> None:
         self._problem = problem
         self._published = published
         self._constraints = list(problem.constraints.values())
@@ -196,10 +193,9 @@ class CostTracker(Stateful):
     def _least_terms(self) -> np.ndarray:
         return np.minimum(self._least, self._problem.limits)
 
-    def target(self, plan: Plan, progress: float) -> np.ndarray:
+    def target(self, plan: Plan) -> np.ndarray:
         """Return the plan's cost targets, given what the latest episodes show."""
-        progress = 0.0 if self._steady else progress
-        return plan.cost_target(self._problem.limits, self._deviation(), self._least_terms(), progress)
+        return plan.cost_target(self._problem.limits, self._deviation(), self._least_terms())
 
     def excess(self, plan: Plan, progress: float, estimate: np.ndarray | None = None) -> Excess:
         """Estimate how far each constrained value is over its target. Call it once for each update.
@@ -207,7 +203,7 @@ class CostTracker(Stateful):
         Args:
             estimate: From steps or from a model. By default it is the mean term of the latest episodes.
         """
-        target = self.target(plan, progress)
+        target = self.target(plan)
         if estimate is None:
             estimate = self.terms(self.totals[-self._batch :]).mean(axis=0) if self._batch else target
         share = max(progress - self.progress, 0)

@@ -22,8 +22,6 @@ from agents.rollouts.sampler import Sampler
 _FLOOR, _FLOOR_TO_CERTIFY = 0.4, 0.15
 """The lowest target, on the way from the least cost to the limit. A target at the least cost would drive a
 multiplier up for good, and end in a policy that does nothing."""
-_DEEPENING = (0.7, 1.0), (1.0, 2.0)
-"""The progress over which the target moves further inside, and its distance from the limit, in margins."""
 _MOST_MARGIN = 0.3
 """In standard deviations of an episode's cost. A tiny validation set would otherwise ask for too much."""
 
@@ -96,29 +94,22 @@ class Plan:
     tightened: TightenedLimits | None = None
     balance: Balance | None = None
 
-    def cost_target(
-        self, limits: np.ndarray, deviations: np.ndarray, least: np.ndarray, progress: float
-    ) -> np.ndarray:
+    def cost_target(self, limits: np.ndarray, deviations: np.ndarray, least: np.ndarray) -> np.ndarray:
         """Return the costs at which the multipliers aim.
 
         That is the limit less a margin, and no less than a floor. The margin is what a certificate needs if
         one is wanted, or else what validation does.
 
-        Training settles on its target, and lands on either side of it. So the target lies inside the limit,
-        and further inside towards the end. The late snapshots then lie on both sides of validation's
-        margin, and model selection has a real choice.
-
         Args:
             limits: Each constraint's limit.
             deviations: For each constraint, the standard deviation of one episode's term.
             least: For each constraint, the least term that an episode is known to reach.
-            progress: From 0 to 1 over training.
         """
         margins, floor = min(self.margin, _MOST_MARGIN) * deviations, _FLOOR
         if self.tightened is not None:
             margins, floor = limits - self.tightened.values(deviations), _FLOOR_TO_CERTIFY
         room = np.maximum(limits - np.maximum(least, self.lows or -np.inf), 0)
-        targets = limits - np.minimum(np.interp(progress, *_DEEPENING) * margins, (1 - floor) * room)
+        targets = limits - np.minimum(margins, (1 - floor) * room)
         return targets if self.balance is None else self.balance.pooled_target(targets)
 
 

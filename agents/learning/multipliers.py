@@ -92,6 +92,7 @@ class Multipliers(Stateful):
     Args:
         smoothing: See :class:`PID`.
         first: Where the multipliers start.
+        integral_gain: Over a whole run.
 
     Attributes:
         values: (limits,).
@@ -105,10 +106,12 @@ class Multipliers(Stateful):
         smoothing: float = _SMOOTHING,
         first: float = FIRST,
         ceiling: Ceiling | None = None,
+        integral_gain: float = _INTEGRAL_GAIN,
     ) -> None:
         self.values = np.full(limits, first)
         self._ceiling = ceiling or Ceiling()
         self._smoothing = smoothing
+        self._integral_gain = integral_gain
         self._pid = PID(
             limits,
             _PROPORTIONAL_GAIN,
@@ -124,7 +127,7 @@ class Multipliers(Stateful):
         Args:
             eased: How far easing in has come, from 0 to 1.
         """
-        self._pid.ki = min(_INTEGRAL_GAIN * excess.share, _PROPORTIONAL_GAIN / 3)  # more would set off swings
+        self._pid.ki = min(self._integral_gain * excess.share, _PROPORTIONAL_GAIN / 3)  # more would swing
         self._pid.smoothing = float(np.clip(excess.share / _SMOOTHED_SHARE, self._smoothing, 1))
         ceiling = self._ceiling.at(eased, excess.progress)
         self.values = np.exp(np.minimum(self._pid.update(excess.relative), ceiling))

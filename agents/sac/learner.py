@@ -109,7 +109,7 @@ class SACLearner(Learner):
         self._initial_std = settings.first_std(problem.has_controller)
         spaces = problem.observation_space, problem.action_space
         self.actor = SquashedGaussianActor(*spaces, settings.hidden, self._initial_std, self.window.size, rng)
-        self._tracker = CostTracker(problem, published=ascends, steady=bool(settings.window))
+        self._tracker = CostTracker(problem, published=ascends)
         self.costs = CriticCosts(problem, self._tracker, settings.normalize)
         self.experience = ExperienceReplay(problem, self.actor.action_dims, self.costs, self.window, settings)
         inputs = flatdim(problem.observation_space) + self.costs.context_size + self.actor.action_dims

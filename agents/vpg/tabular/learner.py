@@ -91,7 +91,7 @@ class TabularLearner(Learner):
         self._estimator = make_estimator(settings, objective.utility, self._choices.estimator_memory)
         self._lagrangian = Lagrangian(settings, self._index, problem, objective.gamma)
         self._multipliers = TableMultipliers(problem)
-        self._costs = CostTracker(problem, steady=settings.has_model)
+        self._costs = CostTracker(problem)
         self._ascent = Ascent(settings, self._index.shape)
         self._masks = Masks(n_actions)
         self._best_greedy: np.ndarray | None = None
@@ -103,7 +103,7 @@ class TabularLearner(Learner):
     def iterate(self, plan: Plan, progress: float) -> dict[str, float]:
         problem, objective = self.problem, self._objective
         batch = self._collect(plan)
-        targets = self._costs.target(plan, progress)
+        targets = self._costs.target(plan)
         allowed = self._masks.allowed(self._index.shape)
         self._rank_best_greedy(batch, targets)
 

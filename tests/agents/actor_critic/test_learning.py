@@ -84,6 +84,12 @@ def test_a_resumed_run_ends_as_an_unbroken_one_midway_through_episodes(kind, env
 
 
 @pytest.mark.slow
+def test_p3os_penalty_outweighs_a_lure(seed):
+    agent = P3O("CarLure-v0", seed=seed).learn(600_000)
+    assert agents.evaluate(agent, "CarLure-v0", episodes=2000, seed=1).within_limit
+
+
+@pytest.mark.slow
 def test_a_second_core_changes_nothing(monkeypatch):
     results, run = [], learner.side_by_side
     for threads in (1, 2):

@@ -98,6 +98,12 @@ def test_hyperparameters_are_those_that_the_run_used():
     assert (used["init_scale"], used["stochastic"]) == (1, False)
 
 
+@pytest.mark.slow
+def test_a_long_run_keeps_a_limit_whose_price_keeps_rising(seed):
+    agent = CCE("CarDwell-v0", seed=seed).learn(12_000_000)
+    assert evaluate(agent, "CarDwell-v0", episodes=5000, seed=1).cost < -4.85  # The limit is -5.
+
+
 def test_a_limit_of_zero_trains(seed):
     env = CMDPWrapper(Dials(), cost=lambda t: float(t.action[0] > 3), cost_limit=0)
     agent = CCE(env, hidden=[], seed=seed).learn(total_episodes=3000)

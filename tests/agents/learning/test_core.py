@@ -19,7 +19,7 @@ from agents.rollouts.collector import Collector
 from agents.rollouts.problem import CMDP
 from tests.agents.sac.test_experience import Counter
 
-AT_THE_LIMIT = SimpleNamespace(timesteps=None, cost_target=lambda limits, deviations, least, progress: limits)
+AT_THE_LIMIT = SimpleNamespace(timesteps=None, cost_target=lambda limits, deviations, least: limits)
 
 
 def tracker_of(constraint):
