@@ -142,10 +142,9 @@ def learning_curves(
         legend.append((panels[1].plot([], [], ".", color=_ink(), markersize=3)[0], "peak over the limit"))
     legend += _reference(panels[1], limit, "limit") + _best(panels[0], optimum)
     panels[0].set(ylabel="Episode reward")
-    smoothing = f"means over windows of {WINDOW_SHARE:.0%} of the steps so far"
+    smoothing = f"smoothed over {WINDOW_SHARE:.0%} of the steps so far"
     panels[1].set(ylabel="Episode cost")
-    smoothing = _wrapped(f"({smoothing})", round(11 * figure.get_figwidth()))
-    panels[1].set_xlabel(f"{_AXIS_NAMES[x_name]}\n{smoothing}")
+    panels[1].set_xlabel(_wrapped(f"{_AXIS_NAMES[x_name]} ({smoothing})", round(12 * figure.get_figwidth())))
     if ends and max(ends) > _LONGEST_LINEAR * min(ends):
         panels[1].set_xscale("log")
         panels[1].xaxis.set_minor_formatter(NullFormatter())
