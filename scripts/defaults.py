@@ -8,7 +8,7 @@
 
 A run succeeds if it is certified, or keeps its limit where its job's budget can hold no certificate.
 Its score is its reward on fresh episodes, on a scale from doing nothing, 0, to the best known, 1.
-A name with dots in --set is a constant of the package, such as agents.cce.tuning._RESERVE=0.
+A name with dots in --set is a constant of the package, such as agents.cce.tuning._REPLAYED=0.
 Each run adds a line to the file, and those in it are not run again. Several processes may share a file.
 """
 

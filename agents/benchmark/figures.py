@@ -142,7 +142,7 @@ def learning_curves(
         legend.append((panels[1].plot([], [], ".", color=_ink(), markersize=3)[0], "peak over the limit"))
     legend += _reference(panels[1], limit, "limit") + _best(panels[0], optimum)
     panels[0].set(ylabel="Episode reward")
-    smoothing = f"smoothed over {WINDOW_SHARE:.0%} of the steps so far"
+    smoothing = f"in windows of {WINDOW_SHARE:.0%} of the steps so far"
     panels[1].set(ylabel="Episode cost")
     panels[1].set_xlabel(_wrapped(f"{_AXIS_NAMES[x_name]} ({smoothing})", round(12 * figure.get_figwidth())))
     if ends and max(ends) > _LONGEST_LINEAR * min(ends):

@@ -43,10 +43,12 @@ class Samples:
     Attributes:
         vectors: (episodes, dimension).
         scenarios: The index of each episode's scenario.
+        replayed: Whether its luck was chosen for being bad. It then informs a constraint's slopes alone.
     """
 
     vectors: np.ndarray
     scenarios: np.ndarray
+    replayed: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -165,8 +167,8 @@ def _fit_objective(
     terms: np.ndarray, values: np.ndarray, nearness: np.ndarray, samples: Samples
 ) -> np.ndarray:
     """Return the objective's coefficients. Every scenario counts alike, however often it was played."""
-    weights = nearness * np.isfinite(values)
-    counts = np.bincount(samples.scenarios)
+    weights = nearness * (~samples.replayed & np.isfinite(values))
+    counts = np.bincount(samples.scenarios, ~samples.replayed)
     weights *= counts[counts > 0].mean() / np.maximum(counts, 1)[samples.scenarios]
 
     # Subtracting each group's weighted mean is the same as giving it a free constant.
@@ -191,13 +193,14 @@ class _Constraint:
         )
         self._gap = max(edge - self._target, _LEAST_GAP)
 
-        # Until the data say otherwise, a scenario is within its target.
-        constants = _CONSTANT * np.eye(samples.scenarios.max() + 1)[samples.scenarios]
+        # The replays have the first constant. Until the data say otherwise, a scenario is within its target.
+        classes = np.where(samples.replayed, 0, 1 + samples.scenarios)
+        constants = _CONSTANT * np.eye(classes.max() + 1)[classes]
         offset = self._target - 1
         shares = np.where(known, (limit.terms - low) / width, 0)
         coefficients = logistic(np.hstack([terms, constants]), shares, nearness * known, offset)
         self.slopes = coefficients[: terms.shape[1]]
-        self._worst = offset + _CONSTANT * coefficients[terms.shape[1] :].max()
+        self._worst = offset + _CONSTANT * coefficients[terms.shape[1] + 1 :].max()
 
     def excess(self, terms: np.ndarray, boldness: float) -> np.ndarray:
         return self._worst + terms @ self.slopes - (self._target + boldness * self._gap)

@@ -23,6 +23,8 @@ _ITERATIONS = 30
 """With few parameters. Each moves the mean about one deviation, so more of them take more iterations."""
 _GROUPS = (2, 12, 100)
 """In an iteration: at least, under a budget of seconds, and at most."""
+_REPLAYED = 0.3
+"""The share of groups that play a seed which has broken a chance. Fresh seeds seldom show the safer way."""
 _WIDEST = 3.0
 """The deviation while all samples tie, at which they reach most of each parameter's range."""
 _RECENT, _FEWEST_RECENT = 0.25, 48
@@ -40,17 +42,19 @@ class Trials(Stateful):
 
     Attributes:
         vectors, seeds: The sample that played each episode, and its seed.
+        replayed: Whether that seed was chosen for having broken a chance.
         outcomes: (episodes, 1 + constraints): the objective and each constraint's value. NaN if it diverged.
         deviation, targets: The latest iteration's deviation, and its cost targets.
     """
 
     saved: ClassVar[Declaration] = ("deviation", "targets")
-    resizable: ClassVar[Declaration] = ("vectors", "seeds", "outcomes")
+    resizable: ClassVar[Declaration] = ("vectors", "seeds", "replayed", "outcomes")
 
     def __init__(self, dimension: int, constraints: int) -> None:
         self._capacity = models.capacity(dimension)
         self.vectors = np.zeros((0, dimension))
         self.seeds = np.zeros(0, dtype=np.int64)
+        self.replayed = np.zeros(0, dtype=bool)
         self.outcomes = np.zeros((0, 1 + constraints))
         self.deviation = 1.0
         self.targets = np.zeros(constraints)
@@ -68,8 +72,8 @@ class Trials(Stateful):
             setattr(self, name, np.concatenate([getattr(self, name), new[name]])[-self._capacity :])
 
     def recent(self, values: np.ndarray) -> np.ndarray:
-        """Return the ``values``, (episodes,), of the latest episodes that have an outcome."""
-        values = values[np.isfinite(values)]
+        """Return the ``values``, (episodes,), of the latest fresh episodes that have an outcome."""
+        values = values[~self.replayed & np.isfinite(values)]
         return values[-max(round(_RECENT * len(values)), _FEWEST_RECENT) :]
 
     def tamed(self, values: np.ndarray, *marks: float) -> np.ndarray:
@@ -146,20 +150,19 @@ class TuningLearner(PopulationLearner):
         vectors = np.repeat(vectors, self.episodes_each(plan), axis=0).reshape(-1, len(self._extent))
 
         # 2. Play them, and fit G and H to all episodes so far.
-        shared = GROUP if self.settings.common_starts else 1
-        seeds = np.repeat(self.sampler.draw_seeds(self.rng, len(vectors) // shared), shared)
-        played = self.play(vectors, seeds[:, None])
-        outcomes = np.where(played.diverged, np.nan, [played.objectives, *played.values]).T
-        self._trials.add(vectors=vectors, seeds=seeds, outcomes=outcomes)
+        seeds, replayed = self._seeds(len(vectors) // GROUP)
+        parts = [self.play(vectors[part], seeds[part, None]) for part in (~replayed, replayed) if part.any()]
+        outcomes = np.hstack([np.where(x.diverged, np.nan, [x.objectives, *x.values]) for x in parts]).T
+        self._trials.add(vectors=vectors, seeds=seeds, replayed=replayed, outcomes=outcomes)
         self._trials.deviation = deviation
-        self._costs.record(played.values.T, np.ones(len(seeds)))
+        self._costs.record(parts[0].values.T, np.ones(len(parts[0].diverged)))
         self._trials.targets = self._costs.target(plan)
 
         # 3 and 4. Choose the elites among virtual samples, and move the mean towards them.
         mean = self.search.mean
         elites = self._models().elite_mean(mean, 1.0, self.settings.elite_fraction, 1 - progress, self.rng)
         self.search.mean = mean + self.step(progress) * (elites - mean)
-        return self.columns(played, deviation)
+        return self.columns(parts[0], deviation)
 
     def path(self) -> list[Policy]:
         """Return the best parameters by the last models at each level of risk, from cautious to bold."""
@@ -175,6 +178,19 @@ class TuningLearner(PopulationLearner):
                 vector
             )
         return list(policies.values())
+
+    def _seeds(self, groups: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a seed for each sample of so many groups, and whether it is a replay. Replays come last."""
+        if not self.settings.common_starts:
+            return self.sampler.draw_seeds(self.rng, GROUP * groups), np.zeros(GROUP * groups, dtype=bool)
+        trials = self._trials
+        failed = np.zeros(len(trials), dtype=bool)
+        for constraint, values in zip(self._constraints, trials.outcomes.T[1:], strict=True):
+            if isinstance(constraint, Chance):
+                failed |= (values > constraint.threshold) & ~trials.replayed
+        replays = self.rng.choice(trials.seeds[failed], int(_REPLAYED * groups) if failed.any() else 0)
+        seeds = np.concatenate([self.sampler.draw_seeds(self.rng, groups - len(replays)), replays])
+        return np.repeat(seeds, GROUP), np.repeat(np.arange(groups) >= groups - len(replays), GROUP)
 
     def _limit(self, constraint: AnyConstraint, values: np.ndarray, target: float) -> Limit:
         """Return a constraint as a bound on the mean of some terms. A value of NaN stays NaN."""
@@ -209,7 +225,7 @@ class TuningLearner(PopulationLearner):
         if (diverged := np.isnan(objective)).any():
             limits.append(Limit(diverged.astype(float), 0, 0))
         limits = [limit for limit in limits if not _is_flat_and_broken(limit)]
-        samples = Samples(trials.vectors, self.sampler.scenario_of(trials.seeds))
+        samples = Samples(trials.vectors, self.sampler.scenario_of(trials.seeds), trials.replayed)
         return Models(
             self.search.mean, self._trials.deviation, self._extent, samples, trials.tamed(objective), limits
         )

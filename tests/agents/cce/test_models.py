@@ -36,10 +36,10 @@ def draw(groups, dimension, rng):
     return np.hstack([offsets, -offsets]).reshape(-1, dimension)
 
 
-def best_point(vectors, objective, limits=(), scenarios=0, boldness=0.0):
+def best_point(vectors, objective, limits=(), scenarios=0, replayed=False, boldness=0.0):
     """Apply the elite rule until it has converged."""
     rows, dimension = vectors.shape
-    samples = Samples(vectors, np.broadcast_to(scenarios, rows))
+    samples = Samples(vectors, np.broadcast_to(scenarios, rows), np.broadcast_to(replayed, rows))
     models = Models(np.zeros(dimension), 1.0, np.full(dimension, 9.0), samples, objective, limits)
     point, rng = np.zeros(dimension), np.random.default_rng(0)
     for spread in 0.7 ** np.arange(12):
@@ -63,13 +63,13 @@ def test_a_rare_large_loss_counts_in_full():
 
 
 @pytest.mark.parametrize(("boldness", "chance"), [(0, 0.05), (1, 0.2)])
-def test_the_limit_binds_in_the_worst_scenario(boldness, chance):
+def test_the_limit_binds_in_the_worst_scenario_and_replays_do_not_raise_its_level(boldness, chance):
     rng = np.random.default_rng(0)
     x = draw(4000, 1, rng)
-    scenarios = rng.integers(4, size=4000).repeat(GROUP)
-    logits = 2 * x[:, 0] + np.where(scenarios == 2, -2, -5)
+    scenarios, replayed = rng.integers(4, size=4000).repeat(GROUP), (rng.random(4000) < 0.3).repeat(GROUP)
+    logits = 2 * x[:, 0] + np.where(replayed, 0, np.where(scenarios == 2, -2, -5))
     limit = Limit((rng.random(len(x)) < expit(logits)).astype(float), target=0.05, limit=0.2)
-    (best,) = best_point(x, x[:, 0], [limit], scenarios, boldness)
+    (best,) = best_point(x, x[:, 0], [limit], scenarios, replayed, boldness)
     assert expit(2 * best - 2) == pytest.approx(chance, rel=0.25)
 
 
