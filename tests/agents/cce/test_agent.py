@@ -135,7 +135,7 @@ class Lever(gym.Env):
 
 @pytest.mark.slow
 def test_it_finds_a_random_policy_where_no_other_will_do(seed):
-    agent = CCE(Lever, cost_limit=0.6, validation=0.2, seed=seed).learn(total_episodes=100_000)
+    agent = CCE(Lever, cost_limit=0.6, validation=0.2, seed=seed).learn(total_episodes=250_000)
     assert 0.5 < agent.action_probabilities(0)[1] <= 0.6
     assert agent.predict(np.zeros(4000, dtype=int))[0].mean() == pytest.approx(0.57, abs=0.07)
     assert agent.predict(0, deterministic=True)[0] == 1
